@@ -1,0 +1,3 @@
+//! The `unstale` command.
+
+fn main() {}

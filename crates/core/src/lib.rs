@@ -1,0 +1,1 @@
+//! Intents and alerts, shared by every part of unstale.

@@ -1,0 +1,1 @@
+//! The Kafka side of unstale: settings, topics, headers and the publisher.

@@ -1,0 +1,1 @@
+//! Applies unstale's intents to standalone Redis, Sentinel and Cluster.
