@@ -1,0 +1,61 @@
+# shellcheck shell=bash disable=SC2154 # `dev` sets $root, and install.sh sets $cache.
+# What each of ./dev's commands needs. The harness reads the variables (tests/harness/src/tool.rs).
+
+# librdkafka is built from source, and the harness's clean-up uses pgrep.
+need_compilers() {
+  have cargo || fail "Rust is missing: see https://rustup.rs"
+  have cc && have c++ && have make && have pgrep && have pkg-config && pkg-config --exists openssl zlib && return
+  if [[ $OSTYPE == darwin* ]]; then
+    xcode-select -p >/dev/null || fail "the C compiler is missing: run xcode-select --install"
+    from_brew pkgconf openssl@3 && return
+  else
+    from_apt build-essential pkg-config libssl-dev zlib1g-dev procps && return
+  fi
+  fail "install C and C++ compilers, make, pkg-config, pgrep, and the headers of OpenSSL and zlib"
+}
+
+is_redis_7() { [[ $("$1" --version) =~ v=([0-9]+) ]] && ((BASH_REMATCH[1] >= 7)); }
+is_java_17() { [[ $("$1" --version 2>/dev/null) =~ ^[a-z]+\ ([0-9]+) ]] && ((BASH_REMATCH[1] >= 17)); }
+
+need_postgres() { provide_newest HARNESS_POSTGRES postgres true postgresql postgresql postgresql@18; }
+need_redis() { provide_newest HARNESS_REDIS redis-server is_redis_7 redis-server redis-server redis; }
+need_shellcheck() { provide SHELLCHECK shellcheck true shellcheck shellcheck shellcheck; }
+
+need_kafka() {
+  provide HARNESS_JAVA java is_java_17 openjdk default-jre-headless openjdk || return
+  [[ ${HARNESS_KAFKA:-} ]] && return
+  local pom=$root/scripts/kafka/pom.xml home download
+  # The harness keeps a class archive beside the jars, which fits only this Kafka on this Java.
+  home=$cache/kafka-$({ cat "$pom" && "$HARNESS_JAVA" --version; } | cksum | cut -d ' ' -f 1)
+  if [[ ! -d $home/libs ]]; then
+    provide MAVEN mvn true maven maven maven || return
+    say "downloading Apache Kafka from Maven Central into $home"
+    mkdir -p "$home" && download=$(mktemp -d "$home/download.XXXXXX") || return
+    PATH=$(dirname "$HARNESS_JAVA"):$PATH quietly "$MAVEN" --quiet --batch-mode --file "$pom" \
+      dependency:copy-dependencies -DoutputDirectory="$download/libs" || return
+    # Moved only when whole, so that an interrupted download is never taken for a finished one.
+    [[ -d $home/libs ]] || mv "$download/libs" "$home/" || return
+    rm -rf "$download"
+  fi
+  export HARNESS_KAFKA=$home
+}
+
+# conda-forge's Prometheus has no promtool, and installing Debian's would start a server.
+need_promtool() {
+  [[ ${HARNESS_PROMTOOL:-} ]] || locate promtool true >/dev/null || unpack_from_apt promtool promtool prometheus || true
+  provide HARNESS_PROMTOOL promtool true '' '' prometheus
+}
+
+need_servers() {
+  need_compilers
+  need_postgres
+  need_redis
+  need_kafka
+}
+
+need_everything() {
+  need_servers
+  provide HARNESS_PGBOUNCER pgbouncer true '' pgbouncer pgbouncer
+  provide HARNESS_COMPOSE docker-compose true docker-compose docker-compose docker-compose
+  need_promtool
+}
