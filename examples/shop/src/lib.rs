@@ -1,0 +1,1 @@
+//! A small shop service that keeps its cache right with unstale.
