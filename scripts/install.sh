@@ -44,7 +44,7 @@ apt_get() {
 from_apt() {
   have apt-get && [[ $1 ]] || return 1
   say "installing $* with apt"
-  apt_get update && apt_get install --yes --no-install-recommends "$@"
+  apt_get update && apt_get install --yes --no-remove --no-install-recommends "$@"
 }
 
 # unpack_from_apt PROGRAM PACKAGE...: takes one program from the first package that exists.
@@ -71,7 +71,7 @@ locate() {
   local program=$1 check=$2 path
   for path in "$cache/$program/bin/$program" "$(type -P "$program" || true)" \
     /usr/sbin/"$program" /usr/lib/postgresql/*/bin/"$program" \
-    {/opt/homebrew,/usr/local,/home/linuxbrew/.linuxbrew}/opt/{postgresql@18,openjdk}/bin/"$program"; do
+    {/opt/homebrew,/usr/local,/home/linuxbrew/.linuxbrew}/opt/{postgresql@18,openjdk,mariadb,mysql-client}/bin/"$program"; do
     if [[ -x $path ]] && "$check" "$path"; then
       printf '%s\n' "$path"
       return

@@ -16,10 +16,21 @@ need_compilers() {
 
 is_redis_7() { [[ $("$1" --version) =~ v=([0-9]+) ]] && ((BASH_REMATCH[1] >= 7)); }
 is_java_17() { [[ $("$1" --version 2>/dev/null) =~ ^[a-z]+\ ([0-9]+) ]] && ((BASH_REMATCH[1] >= 17)); }
+# MariaDB installs a `mysqld` too.
+is_mysql_8() { [[ $("$1" --version) != *MariaDB* && $("$1" --version) =~ Ver\ ([0-9]+) ]] && ((BASH_REMATCH[1] >= 8)); }
 
 need_postgres() { provide_newest HARNESS_POSTGRES postgres true postgresql postgresql postgresql@18; }
 need_redis() { provide_newest HARNESS_REDIS redis-server is_redis_7 redis-server redis-server redis; }
+need_mysql() { provide HARNESS_MYSQL mysqld is_mysql_8 mysql-server mysql-server-core-8.0 mysql; }
+need_mysql_client() { provide HARNESS_MYSQLCLIENT mysql true mysql-client mariadb-client-core mysql-client; }
 need_shellcheck() { provide SHELLCHECK shellcheck true shellcheck shellcheck shellcheck; }
+
+# The core packages have no service, so installing them starts nothing.
+need_mariadb() {
+  provide HARNESS_MARIADB mariadbd true '' mariadb-server-core mariadb
+  provide HARNESS_MARIADBINSTALL mariadb-install-db true '' mariadb-server-core mariadb
+  provide MY_PRINT_DEFAULTS my_print_defaults true '' mariadb-client-core mariadb
+}
 
 need_kafka() {
   provide HARNESS_JAVA java is_java_17 openjdk default-jre-headless openjdk || return
@@ -55,6 +66,9 @@ need_servers() {
 
 need_everything() {
   need_servers
+  need_mysql
+  need_mysql_client
+  need_mariadb
   provide HARNESS_PGBOUNCER pgbouncer true '' pgbouncer pgbouncer
   provide HARNESS_COMPOSE docker-compose true docker-compose docker-compose docker-compose
   need_promtool

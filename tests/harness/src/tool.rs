@@ -8,6 +8,14 @@ pub enum Tool {
     Postgres,
     /// `pgbouncer`.
     PgBouncer,
+    /// `mysqld`.
+    MySql,
+    /// `mysql`.
+    MySqlClient,
+    /// `mariadbd`.
+    MariaDb,
+    /// `mariadb-install-db`.
+    MariaDbInstall,
     /// `redis-server`; `redis-cli` is beside it.
     Redis,
     /// `java`.

@@ -146,3 +146,28 @@ async fn kafka_checks_logins_and_acls() {
     tls.set("bootstrap.servers", kafka.tls_brokers()).set("security.protocol", "ssl");
     assert!(send(tls.set("ssl.ca.location", ca.path().to_str().unwrap()), "denied").await);
 }
+
+#[tokio::test]
+#[ignore = "slow: starts four servers"]
+async fn mysql_and_mariadb_replicate_pause_and_survive_a_kill() {
+    for builder in [MySql::builder(), MySql::builder().mariadb()] {
+        let primary = builder.start().await;
+        let database = primary.create_database().await;
+        database.execute("create table t (id int primary key); insert into t values (1)").await;
+        let replica = primary.replica().await;
+        replica.wait_caught_up(&primary).await;
+        let copy = replica.database(database.name());
+
+        replica.pause_replay().await;
+        database.execute("insert into t values (2)").await;
+        primary.restart().await;
+        assert_eq!(database.scalar::<i64>("select count(*) from t").await, 2);
+        assert_eq!(copy.scalar::<i64>("select count(*) from t").await, 1);
+
+        replica.resume_replay().await;
+        replica.wait_caught_up(&primary).await;
+        replica.promote().await;
+        copy.execute("insert into t values (3)").await;
+        assert_eq!(copy.scalar::<i64>("select count(*) from t").await, 3);
+    }
+}
