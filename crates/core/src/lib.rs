@@ -4,12 +4,14 @@
 mod alert;
 mod intent;
 mod key;
+mod pattern;
 
 pub use alert::{Alert, AlertConfig, AlertHook, AlertKind, AlertState, Alerts, HookError};
 /// Lets [`AlertHook`] and the other traits of unstale be implemented with `async fn`.
 pub use async_trait::async_trait;
 pub use intent::{Intent, InvalidIntent, TAG_PREFIX, tag_key};
 pub use key::Key;
+pub use pattern::{InvalidPattern, Pattern};
 
 /// Milliseconds since the Unix epoch: the form that times take in Kafka.
 pub fn unix_millis(time: std::time::SystemTime) -> i64 {

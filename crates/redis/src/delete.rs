@@ -13,7 +13,7 @@ const MAX_NAMES: usize = 500;
 /// How a batch of deletes went.
 #[derive(Debug, Default)]
 pub struct Report {
-    /// The failures, by the index of the intent or prefix. All that could be deleted was, also for these.
+    /// The failures, by the index of the intent. All that could be deleted was, also for these.
     pub failures: HashMap<usize, Failure>,
     /// How many keys and fields were there.
     pub removed: u64,
@@ -42,13 +42,13 @@ impl Redis {
     /// Deletes all that an intent names, and returns how many keys and fields were there.
     pub async fn apply(&self, intent: &Intent, throttle: &Throttle) -> Result<u64, Failure> {
         let named = self.delete(&[intent], throttle).await;
-        let scanned = self.delete_prefixes(&intent.prefixes, throttle).await;
+        let scanned = self.delete_matching(&[intent], throttle).await;
         let failure = named.failures.into_values().chain(scanned.failures.into_values()).next();
         failure.map_or(Ok(named.removed + scanned.removed), Err)
     }
 
-    /// Deletes the intents' keys, fields and tags, each once. Prefixes are left to
-    /// [`delete_prefixes`](Self::delete_prefixes), which takes far longer.
+    /// Deletes the intents' keys, fields and tags, each once. Prefixes and patterns are left to
+    /// [`delete_matching`](Self::delete_matching), which takes far longer.
     pub async fn delete(&self, intents: &[&Intent], throttle: &Throttle) -> Report {
         let tag_keys: Vec<Vec<Key>> =
             intents.iter().map(|intent| intent.tags.iter().map(|tag| tag_key(tag)).collect()).collect();

@@ -19,9 +19,9 @@ mod failure;
 mod layout;
 mod link;
 mod node;
-mod prefixes;
 mod primary;
 mod query;
+mod scan;
 mod throttle;
 
 use std::sync::Arc;

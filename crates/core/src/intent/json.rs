@@ -58,6 +58,9 @@ impl Serialize for Intent {
         if !self.prefixes.is_empty() {
             map.serialize_entry("prefixes", &self.prefixes)?;
         }
+        if !self.patterns.is_empty() {
+            map.serialize_entry("patterns", &self.patterns)?;
+        }
         if !self.tags.is_empty() {
             map.serialize_entry("tags", &self.tags)?;
         }
@@ -71,6 +74,7 @@ enum Member {
     Keys,
     Fields,
     Prefixes,
+    Patterns,
     Tags,
 }
 
@@ -98,6 +102,10 @@ impl<'de> Visitor<'de> for IntentVisitor {
                 Member::Keys => &mut intent.keys,
                 Member::Prefixes => &mut intent.prefixes,
                 Member::Tags => &mut intent.tags,
+                Member::Patterns => {
+                    intent.patterns.extend(map.next_value::<Option<Vec<_>>>()?.unwrap_or_default());
+                    continue;
+                }
                 Member::Fields => {
                     map.next_value_seed(FieldsVisitor(&mut intent.fields))?;
                     continue;

@@ -4,7 +4,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use crate::Key;
+use crate::{Key, Pattern};
 
 /// What the Redis key of every tag starts with.
 pub const TAG_PREFIX: &str = "unstale:tag:";
@@ -33,6 +33,8 @@ pub struct Intent {
     pub fields: BTreeMap<Key, Vec<Key>>,
     /// Every key that starts with one of these is deleted. They are literal text, never globs.
     pub prefixes: Vec<Key>,
+    /// Every key that matches one of these is deleted. Capture sends them for a truncated table.
+    pub patterns: Vec<Pattern>,
     /// Tags whose keys (see [`tag_key`]) are deleted.
     pub tags: Vec<Key>,
 }
@@ -82,6 +84,11 @@ impl Intent {
         Self { prefixes: vec![prefix.into()], ..Self::default() }
     }
 
+    /// Deletes every key that matches `pattern`, which takes a scan of the whole of Redis.
+    pub fn pattern(pattern: Pattern) -> Self {
+        Self { patterns: vec![pattern], ..Self::default() }
+    }
+
     /// Deletes a tag's key, and so invalidates every cache entry that carries the tag.
     pub fn tag(tag: impl Into<Key>) -> Self {
         Self { tags: vec![tag.into()], ..Self::default() }
@@ -101,13 +108,19 @@ impl Intent {
             self.fields.entry(key).or_default().extend(fields);
         }
         self.prefixes.extend(other.prefixes);
+        self.patterns.extend(other.patterns);
         self.tags.extend(other.tags);
     }
 
-    /// How many keys, fields, prefixes and tags it names.
+    /// How many keys, fields, prefixes, patterns and tags it names.
     pub fn len(&self) -> usize {
         let fields: usize = self.fields.values().map(Vec::len).sum();
-        self.keys.len() + fields + self.prefixes.len() + self.tags.len()
+        self.keys.len() + fields + self.prefixes.len() + self.patterns.len() + self.tags.len()
+    }
+
+    /// Whether it has prefixes or patterns, whose keys only a scan can find.
+    pub fn needs_scan(&self) -> bool {
+        !self.prefixes.is_empty() || !self.patterns.is_empty()
     }
 
     /// Whether it names nothing, and so is not [valid](Self::validate).
@@ -131,6 +144,7 @@ impl Intent {
         let tag = key.strip_prefix(TAG_PREFIX.as_bytes());
         self.keys.iter().chain(self.fields.keys()).any(|own| **own == *key)
             || self.prefixes.iter().any(|prefix| key.starts_with(prefix))
+            || self.patterns.iter().any(|pattern| pattern.matches(key))
             || self.tags.iter().any(|own| Some(&**own) == tag)
     }
 
@@ -144,6 +158,7 @@ impl Intent {
         let singles = (self.keys.into_iter().map(Self::key))
             .chain(fields)
             .chain(self.prefixes.into_iter().map(Self::prefix))
+            .chain(self.patterns.into_iter().map(Self::pattern))
             .chain(self.tags.into_iter().map(Self::tag));
         let mut parts: Vec<Self> = Vec::new();
         let mut room = 0;

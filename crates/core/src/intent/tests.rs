@@ -48,6 +48,7 @@ fn errors_name_their_cause() {
     assert!(cause(br#"[["a"]]"#).contains("expected an object"));
     assert!(cause(br#"{"keys":[],"fields":{"h":[]}}"#).contains("names no key"));
     assert!(cause(br#"{"keys":["a"],"prefixes":[""]}"#).contains("empty prefix"));
+    assert!(cause(br#"{"patterns":[{"prefix":"a","rest":"("}]}"#).contains("unclosed group"));
 }
 
 #[test]
@@ -74,6 +75,7 @@ fn intents() -> impl Strategy<Value = Intent> {
         key().prop_map(Intent::key),
         (key(), key()).prop_map(|(key, field)| Intent::field(key, field)),
         key().prop_map(Intent::prefix),
+        key().prop_map(|prefix| Intent::pattern(Pattern::new(prefix, "[0-9]+").unwrap())),
         key().prop_map(Intent::tag),
     ];
     vec(target, 1..30).prop_map(Intent::from_iter)

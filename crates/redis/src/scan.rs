@@ -1,8 +1,8 @@
-//! Deletes by prefix: one scan of each primary serves any number of prefixes.
+//! Deletes by prefix and pattern: one scan of each primary serves any number of them.
 
 use futures_util::future::join_all;
 use redis::cmd;
-use unstale_core::Key;
+use unstale_core::{Intent, Key, Pattern};
 
 use crate::delete::Target;
 use crate::layout::{Layout, Shard};
@@ -13,13 +13,13 @@ use crate::{Failure, Redis, Report, Throttle};
 const PAGE: usize = 2000;
 
 impl Redis {
-    /// Deletes every key that starts with one of the prefixes and existed when the call began.
-    pub async fn delete_prefixes(&self, prefixes: &[Key], throttle: &Throttle) -> Report {
+    /// Deletes every key that matches a prefix or pattern of the intents and existed when the call began.
+    pub async fn delete_matching(&self, intents: &[&Intent], throttle: &Throttle) -> Report {
         let mut report = Report::default();
-        if prefixes.is_empty() {
+        if !intents.iter().any(|intent| intent.needs_scan()) {
             return report;
         }
-        let matcher = Matcher::new(prefixes);
+        let matcher = Matcher::new(intents);
         let mut refused = Vec::new();
         // A key that moves from a shard not yet scanned to one that is done escapes a pass, but not the next.
         let failure = match self.pass(&matcher, throttle, &mut report, &mut refused).await {
@@ -28,12 +28,19 @@ impl Redis {
             Err(failure) => Some(failure),
         };
         refused.sort_by(|(a, _), (b, _)| a.cmp(b));
-        let failure_of = |(index, prefix): (usize, &Key)| {
-            let first = refused.get(refused.partition_point(|(key, _)| key < prefix));
-            let refusal = first.filter(|(key, _)| key.starts_with(prefix)).map(|(_, failure)| failure);
-            Some((index, failure.as_ref().or(refusal)?.clone()))
+        let refused_under = |prefix: &'_ Key| {
+            let start = refused.partition_point(|(key, _)| key < prefix);
+            &refused[start..start + refused[start..].partition_point(|(key, _)| key.starts_with(prefix))]
         };
-        report.failures = prefixes.iter().enumerate().filter_map(failure_of).collect();
+        let failure_of = |(index, intent): (usize, &&Intent)| {
+            let by_prefix = intent.prefixes.iter().flat_map(refused_under);
+            let by_pattern = intent.patterns.iter().flat_map(|pattern| {
+                refused_under(pattern.prefix()).iter().filter(|(key, _)| pattern.matches(key))
+            });
+            let refusal = by_prefix.chain(by_pattern).next().map(|(_, failure)| failure);
+            Some((index, failure.as_ref().or(refusal).filter(|_| intent.needs_scan())?.clone()))
+        };
+        report.failures = intents.iter().enumerate().filter_map(failure_of).collect();
         report
     }
 
@@ -85,7 +92,7 @@ impl Redis {
                     Failure::Refused(_) if refused.len() < PAGE => {
                         refused.push((target.name.into(), failure))
                     }
-                    Failure::Refused(_) if matcher.prefixes.len() == 1 => {}
+                    Failure::Refused(_) if matcher.prefixes.len() + matcher.patterns.len() == 1 => {}
                     failure => return Err(failure),
                 }
             }
@@ -117,27 +124,34 @@ async fn is_migrating(layout: &Layout) -> bool {
 struct Matcher<'a> {
     /// Sorted, and without those that start with another.
     prefixes: Vec<&'a [u8]>,
-    /// Lets Redis leave out the keys that lack what all the prefixes share.
+    patterns: Vec<&'a Pattern>,
+    /// Lets Redis leave out the keys that lack the start that all of these share.
     glob: Vec<u8>,
 }
 
 impl<'a> Matcher<'a> {
-    fn new(prefixes: &'a [Key]) -> Self {
+    fn new(intents: &[&'a Intent]) -> Self {
+        let prefixes = intents.iter().flat_map(|intent| &intent.prefixes);
         let mut prefixes: Vec<&[u8]> =
-            prefixes.iter().map(|prefix| &**prefix).filter(|prefix| !prefix.is_empty()).collect();
+            prefixes.map(|prefix| &**prefix).filter(|prefix| !prefix.is_empty()).collect();
         prefixes.sort_unstable();
         prefixes.dedup_by(|longer, shorter| longer.starts_with(shorter));
-        let (first, last) =
-            (prefixes.first().copied().unwrap_or_default(), prefixes.last().copied().unwrap_or_default());
+        let mut patterns: Vec<_> = intents.iter().flat_map(|intent| &intent.patterns).collect();
+        patterns.sort_unstable_by_key(|pattern| (pattern.prefix(), pattern.rest()));
+        patterns.dedup();
+        let starts = || prefixes.iter().copied().chain(patterns.iter().map(|pattern| &**pattern.prefix()));
+        let (first, last) = (starts().min().unwrap_or_default(), starts().max().unwrap_or_default());
         let shared = first.iter().zip(last).take_while(|(a, b)| a == b);
         let literal = shared
             .flat_map(|(&byte, _)| b"*?[]\\".contains(&byte).then_some(b'\\').into_iter().chain([byte]));
-        Self { glob: literal.chain(*b"*").collect(), prefixes }
+        Self { glob: literal.chain(*b"*").collect(), prefixes, patterns }
     }
 
     fn matches(&self, key: &[u8]) -> bool {
         let after = self.prefixes.partition_point(|prefix| *prefix <= key);
-        after > 0 && key.starts_with(self.prefixes[after - 1]) && !key.starts_with(MARKER_PREFIX.as_bytes())
+        let has_prefix = after > 0 && key.starts_with(self.prefixes[after - 1]);
+        (has_prefix || self.patterns.iter().any(|pattern| pattern.matches(key)))
+            && !key.starts_with(MARKER_PREFIX.as_bytes())
     }
 }
 
@@ -150,7 +164,9 @@ mod tests {
 
     #[test]
     fn glob_characters_are_literal() {
-        assert_eq!(Matcher::new(&[Key::from(r"a*[b]?\1"), Key::from(r"a*[b]?\2")]).glob, br"a\*\[b\]\?\\*");
+        let intent =
+            Intent::prefix(r"a*[b]?\1").and(Intent::pattern(Pattern::new(r"a*[b]?\2", "x").unwrap()));
+        assert_eq!(Matcher::new(&[&intent]).glob, br"a\*\[b\]\?\\*");
     }
 
     proptest! {
@@ -162,7 +178,8 @@ mod tests {
             key in "[ab]{0,6}",
         ) {
             let expected = prefixes.iter().any(|prefix| key.as_bytes().starts_with(prefix));
-            prop_assert_eq!(Matcher::new(&prefixes).matches(key.as_bytes()), expected);
+            let intent: Intent = prefixes.into_iter().map(Intent::prefix).collect();
+            prop_assert_eq!(Matcher::new(&[&intent]).matches(key.as_bytes()), expected);
         }
     }
 }
