@@ -70,7 +70,7 @@ from_brew() {
 locate() {
   local program=$1 check=$2 path
   for path in "$cache/$program/bin/$program" "$(type -P "$program" || true)" \
-    /usr/sbin/"$program" /usr/lib/postgresql/*/bin/"$program" \
+    /usr/sbin/"$program" /usr/lib/{postgresql,jvm}/*/bin/"$program" \
     {/opt/homebrew,/usr/local,/home/linuxbrew/.linuxbrew}/opt/{postgresql@18,openjdk,mariadb,mysql-client}/bin/"$program"; do
     if [[ -x $path ]] && "$check" "$path"; then
       printf '%s\n' "$path"

@@ -15,9 +15,11 @@ need_compilers() {
 }
 
 is_redis_7() { [[ $("$1" --version) =~ v=([0-9]+) ]] && ((BASH_REMATCH[1] >= 7)); }
-is_java_17() { [[ $("$1" --version 2>/dev/null) =~ ^[a-z]+\ ([0-9]+) ]] && ((BASH_REMATCH[1] >= 17)); }
 # MariaDB installs a `mysqld` too.
 is_mysql_8() { [[ $("$1" --version) != *MariaDB* && $("$1" --version) =~ Ver\ ([0-9]+) ]] && ((BASH_REMATCH[1] >= 8)); }
+is_java() { [[ $("$2" --version 2>/dev/null) =~ ^[a-z]+\ ([0-9]+) ]] && ((BASH_REMATCH[1] >= $1)); }
+is_java_17() { is_java 17 "$1"; }
+is_java_25() { is_java 25 "$1"; }
 
 need_postgres() { provide_newest HARNESS_POSTGRES postgres true postgresql postgresql postgresql@18; }
 need_redis() { provide_newest HARNESS_REDIS redis-server is_redis_7 redis-server redis-server redis; }
@@ -32,23 +34,48 @@ need_mariadb() {
   provide MY_PRINT_DEFAULTS my_print_defaults true '' mariadb-client-core mariadb
 }
 
+# fetch_jars WHAT POM FOLDER: puts the POM's dependencies in FOLDER/libs, unless they are there.
+fetch_jars() {
+  local pom=$2 home=$3 download
+  [[ -d $home/libs ]] && return
+  provide MAVEN mvn true maven maven maven || return
+  say "downloading $1 from Maven Central into $home"
+  mkdir -p "$home" && download=$(mktemp -d "$home/download.XXXXXX") || return
+  PATH=$(dirname "$HARNESS_JAVA"):$PATH quietly "$MAVEN" --quiet --batch-mode --file "$pom" \
+    dependency:copy-dependencies -DoutputDirectory="$download/libs" || return
+  # Moved only when whole, so that an interrupted download is never taken for a finished one.
+  [[ -d $home/libs ]] || mv "$download/libs" "$home/" || return
+  rm -rf "$download"
+}
+
+checksum() { cksum | cut -d ' ' -f 1; }
+
+need_java() { provide HARNESS_JAVA java is_java_17 openjdk default-jre-headless openjdk; }
+
 need_kafka() {
-  provide HARNESS_JAVA java is_java_17 openjdk default-jre-headless openjdk || return
+  need_java || return
   [[ ${HARNESS_KAFKA:-} ]] && return
-  local pom=$root/scripts/kafka/pom.xml home download
+  local pom=$root/scripts/kafka/pom.xml home
   # The harness keeps a class archive beside the jars, which fits only this Kafka on this Java.
-  home=$cache/kafka-$({ cat "$pom" && "$HARNESS_JAVA" --version; } | cksum | cut -d ' ' -f 1)
-  if [[ ! -d $home/libs ]]; then
-    provide MAVEN mvn true maven maven maven || return
-    say "downloading Apache Kafka from Maven Central into $home"
-    mkdir -p "$home" && download=$(mktemp -d "$home/download.XXXXXX") || return
-    PATH=$(dirname "$HARNESS_JAVA"):$PATH quietly "$MAVEN" --quiet --batch-mode --file "$pom" \
-      dependency:copy-dependencies -DoutputDirectory="$download/libs" || return
-    # Moved only when whole, so that an interrupted download is never taken for a finished one.
-    [[ -d $home/libs ]] || mv "$download/libs" "$home/" || return
-    rm -rf "$download"
-  fi
+  home=$cache/kafka-$({ cat "$pom" && "$HARNESS_JAVA" --version; } | checksum)
+  fetch_jars "Apache Kafka" "$pom" "$home" || return
   export HARNESS_KAFKA=$home
+}
+
+need_debezium() {
+  need_java
+  local pom=$root/bench/peer/pom.xml
+  HARNESS_PEER=$cache/peer-$(checksum <"$pom")
+  fetch_jars Debezium "$pom" "$HARNESS_PEER"
+  export HARNESS_PEER
+}
+
+# The benchmarks' peer: Debezium, its consumer, and the Java on which they do best.
+need_peer() {
+  need_debezium
+  provide HARNESS_JAVAC javac is_java_25 'openjdk>=25' openjdk-25-jdk-headless openjdk
+  quietly "$HARNESS_JAVAC" --release 17 -proc:none -cp "$HARNESS_PEER/libs/*" -d "$HARNESS_PEER/classes" \
+    "$root/bench/peer/Invalidator.java"
 }
 
 # conda-forge's Prometheus has no promtool, and installing Debian's would start a server.
@@ -72,4 +99,5 @@ need_everything() {
   provide HARNESS_PGBOUNCER pgbouncer true '' pgbouncer pgbouncer
   provide HARNESS_COMPOSE docker-compose true docker-compose docker-compose docker-compose
   need_promtool
+  need_debezium
 }

@@ -16,6 +16,7 @@
 
 mod background;
 mod certificates;
+mod debezium;
 mod http;
 mod kafka;
 mod mysql;
@@ -31,6 +32,7 @@ mod wait;
 mod webhook;
 
 pub use self::certificates::Ca;
+pub use self::debezium::{Debezium, DebeziumBuilder};
 pub use self::http::{http_client, http_get};
 pub use self::kafka::{Kafka, KafkaBuilder, Record};
 pub use self::mysql::{MySql, MySqlBuilder, MySqlDatabase};

@@ -171,3 +171,15 @@ async fn mysql_and_mariadb_replicate_pause_and_survive_a_kill() {
         assert_eq!(copy.scalar::<i64>("select count(*) from t").await, 3);
     }
 }
+
+#[tokio::test]
+#[ignore = "slow: starts Kafka Connect"]
+async fn debezium_publishes_a_change() {
+    let postgres = Postgres::builder().setting("wal_level", "logical").start().await;
+    let kafka = Kafka::shared().await;
+    postgres.main().execute("create table users (id bigint primary key)").await;
+    let debezium = Debezium::postgres(postgres.port(), "postgres", "public.users").start(kafka).await;
+    postgres.main().execute("insert into users values (42)").await;
+    let event = eventually("an event", || async { kafka.read(debezium.topic()).await.pop() }).await;
+    assert!(event.text().contains(r#""after":{"id":42}"#), "{}", event.text());
+}

@@ -155,9 +155,15 @@ impl Process {
         os::peak_rss(self.pid()).unwrap_or_else(|| self.rss())
     }
 
-    /// User and system time of this run, without its children's.
+    /// User and system time of this run, with its children's.
     pub fn cpu_time(&self) -> Duration {
-        Duration::from_millis(self.inspect(sysinfo::Process::accumulated_cpu_time))
+        os::tree_cpu_time(self.pid())
+    }
+
+    /// User and system time of the calling program, without its children's.
+    pub fn own_cpu_time() -> Duration {
+        let time = os::inspect(std::process::id(), sysinfo::Process::accumulated_cpu_time);
+        Duration::from_millis(time.expect("this process exists"))
     }
 
     fn inspect(&self, read: fn(&sysinfo::Process) -> u64) -> u64 {

@@ -1,5 +1,8 @@
 //! What the operating system knows about processes.
 
+use std::iter::successors;
+use std::time::Duration;
+
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
 #[expect(unsafe_code, reason = "std has no geteuid")]
@@ -47,6 +50,23 @@ pub(super) fn inspect<T>(pid: u32, read: impl FnOnce(&sysinfo::Process) -> T) ->
 pub(super) fn is_alive(pid: u32) -> bool {
     inspect(pid, |process| !matches!(process.status(), ProcessStatus::Zombie | ProcessStatus::Dead))
         == Some(true)
+}
+
+/// User and system time of `root` and its descendants. Off Linux, without those that have ended.
+pub(super) fn tree_cpu_time(root: u32) -> Duration {
+    let system = snapshot(ProcessesToUpdate::All, ProcessRefreshKind::nothing().with_cpu());
+    let parent = |pid: &Pid| system.process(*pid)?.parent();
+    let tree = (system.processes().iter())
+        .filter(|(pid, _)| successors(Some(**pid), parent).any(|ancestor| ancestor.as_u32() == root));
+    let milliseconds = tree.map(|(pid, own)| own.accumulated_cpu_time() + reaped_cpu_time(*pid).unwrap_or(0));
+    Duration::from_millis(milliseconds.sum())
+}
+
+/// In milliseconds: `cutime` and `cstime`, which count hundredths of a second.
+fn reaped_cpu_time(pid: Pid) -> Option<u64> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let fields = stat.rsplit_once(") ")?.1.split(' ');
+    fields.skip(13).take(2).map(|ticks| Some(ticks.parse::<u64>().ok()? * 10)).sum()
 }
 
 /// In bytes. Only Linux keeps it.
