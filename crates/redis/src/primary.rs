@@ -62,9 +62,10 @@ impl Redis {
         layout.shards.iter().enumerate().map(primary).collect()
     }
 
-    /// How to reach each primary, for a caller that needs connections of its own. It holds the credentials.
+    /// How to reach each primary that the servers name now, for a caller that needs connections of its own.
+    /// It holds the credentials.
     pub async fn connection_infos(&self) -> Result<Vec<ConnectionInfo>, Failure> {
-        Ok(self.0.layout().await?.shards.iter().map(|shard| shard.node.info.clone()).collect())
+        Ok(self.0.fresh_layout().await?.shards.iter().map(|shard| shard.node.info.clone()).collect())
     }
 }
 

@@ -62,6 +62,15 @@ impl Redis {
     /// Runs commands, with a result for each. Shards are served at the same time, and each gets its commands
     /// in order unless some are redirected.
     pub async fn query_all(&self, commands: &[Command<'_>]) -> Vec<Result<Value, Failure>> {
+        self.route_all(commands, true).await
+    }
+
+    /// As [`query_all`](Self::query_all), for commands that must not run twice: a closed connection fails them.
+    pub async fn query_all_once(&self, commands: &[Command<'_>]) -> Vec<Result<Value, Failure>> {
+        self.route_all(commands, false).await
+    }
+
+    async fn route_all(&self, commands: &[Command<'_>], may_repeat: bool) -> Vec<Result<Value, Failure>> {
         let mut layout = match self.0.layout().await {
             Ok(layout) => layout,
             Err(failure) => return vec![Err(failure); commands.len()],
@@ -82,7 +91,7 @@ impl Redis {
             {
                 is_doubted |= !matches!(outcome, Outcome::Done(Ok(_) | Err(Failure::Refused(_))));
                 match outcome {
-                    Outcome::Stale(_) if round == 0 => stale.push(index),
+                    Outcome::Stale(_) if round == 0 && may_repeat => stale.push(index),
                     Outcome::Stale(failure) | Outcome::Done(Err(failure)) => {
                         results[index] = Err(layout.scope(&node, failure))
                     }
