@@ -8,6 +8,7 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
+use metrics::Gauge;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use unstale_core::Key;
@@ -74,7 +75,15 @@ impl Drop for Flight {
 
 impl Waiter {
     /// The value, if this process loaded it. Otherwise it is time to look again.
-    pub async fn wait(mut self) -> Payload {
+    pub async fn wait(mut self, waiting: &Gauge) -> Payload {
+        struct Counted<'a>(&'a Gauge);
+        impl Drop for Counted<'_> {
+            fn drop(&mut self) {
+                self.0.decrement(1);
+            }
+        }
+        waiting.increment(1);
+        let _counted = Counted(waiting);
         self.0.wait_for(Option::is_some).await.ok()?.clone()
     }
 }

@@ -115,7 +115,7 @@ impl Local {
     pub fn forget(&self, intent: &Intent) {
         intent.keys.iter().for_each(|key| self.tier.forget(key));
         intent.tags.iter().for_each(|tag| self.tier.forget(&tag_key(tag)));
-        if !intent.prefixes.is_empty() {
+        if intent.needs_scan() {
             self.tier.forget_all();
         }
     }

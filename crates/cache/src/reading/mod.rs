@@ -175,7 +175,7 @@ impl<'a, T: Serialize + DeserializeOwned> Reading<'a, T> {
 
         let deadline = Instant::now() + shared.config.max_load + shared.config.lease;
         for (index, waiter) in waiters {
-            let payload = timeout_at(deadline, waiter.wait()).await.ok().flatten();
+            let payload = timeout_at(deadline, waiter.wait(&shared.store.stats.waiting)).await.ok().flatten();
             self.values[index] = payload.and_then(|payload| codec::decode(&payload));
             match self.values[index] {
                 Some(_) => shared.store.stats.waits.increment(1),
