@@ -62,20 +62,18 @@ need_kafka() {
   export HARNESS_KAFKA=$home
 }
 
-need_debezium() {
-  need_java
-  local pom=$root/bench/peer/pom.xml
-  HARNESS_PEER=$cache/peer-$(checksum <"$pom")
-  fetch_jars Debezium "$pom" "$HARNESS_PEER"
-  export HARNESS_PEER
-}
-
-# The benchmarks' peer: Debezium, its consumer, and the Java on which they do best.
+# Debezium, its consumer, and the Java on which they do best.
 need_peer() {
-  need_debezium
+  need_java
   provide HARNESS_JAVAC javac is_java_25 'openjdk>=25' openjdk-25-jdk-headless openjdk
+  local peer=$root/bench/peer
+  export HARNESS_PEER
+  HARNESS_PEER=$cache/peer-$(checksum <"$peer/pom.xml")
+  fetch_jars Debezium "$peer/pom.xml" "$HARNESS_PEER"
+  cmp -s "$peer/Invalidator.java" "$HARNESS_PEER/Invalidator.java" && return
   quietly "$HARNESS_JAVAC" --release 17 -proc:none -cp "$HARNESS_PEER/libs/*" -d "$HARNESS_PEER/classes" \
-    "$root/bench/peer/Invalidator.java"
+    "$peer/Invalidator.java"
+  cp "$peer/Invalidator.java" "$HARNESS_PEER/"
 }
 
 # conda-forge's Prometheus has no promtool, and installing Debian's would start a server.
@@ -99,5 +97,5 @@ need_everything() {
   provide HARNESS_PGBOUNCER pgbouncer true '' pgbouncer pgbouncer
   provide HARNESS_COMPOSE docker-compose true docker-compose docker-compose docker-compose
   need_promtool
-  need_debezium
+  need_peer
 }

@@ -1,5 +1,7 @@
 //! End-to-end and fault tests on real servers.
 
+pub mod chaos;
 mod metered_cache;
+pub mod workload;
 
 pub use metered_cache::MeteredCache;

@@ -22,7 +22,7 @@ pub enum Tool {
     Java,
     /// The folder whose `libs` holds Apache Kafka's jars.
     Kafka,
-    /// The folder whose `libs` holds Debezium and Kafka Connect. For benchmarks, `classes` holds their consumer.
+    /// The folder whose `libs` holds Debezium and Kafka Connect. Its `classes` holds their consumer.
     Peer,
     /// `javac` of Java 25 or later, for benchmarks; `java` is beside it.
     Javac,

@@ -1,0 +1,129 @@
+//! A backlog of one-row transactions, made while the source is frozen.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use unstale_harness::eventually;
+use unstale_tests::workload::{Sql, key};
+
+use crate::Options;
+use crate::figures::{Figures, megabytes};
+use crate::keys::{Counter, populate};
+use crate::servers::Servers;
+use crate::stack::Stack;
+
+pub const RATE: &str = "keys a second";
+pub const CONSUMER_RATE: &str = "consumer alone";
+pub const CPU: &str = "CPU, µs a key";
+pub const MEMORY: &str = "peak MB, both";
+pub const LARGER_MEMORY: &str = "peak MB, the larger";
+pub const BARE_UNLINKS: &str = "bare pipelined UNLINKs";
+
+pub async fn measure(servers: &Servers, options: &Options) -> Figures {
+    let mut figures = Figures::default();
+    for stack in options.turns(&[Stack::PeerDefault, Stack::PeerTuned, Stack::Insert, Stack::Capture]) {
+        figures.add(stack, trial(servers, stack, options.backlog).await);
+        figures.add(BARE_UNLINKS, [(CONSUMER_RATE, bare_unlinks(servers, options.backlog).await)]);
+    }
+    figures
+}
+
+async fn trial(servers: &Servers, stack: Stack, backlog: u64) -> [(&'static str, f64); 5] {
+    let (has_outbox, sample) = (stack == Stack::Insert, backlog / 10);
+    servers.reset(backlog + sample).await;
+    let mut running = stack.start(servers).await;
+    let (source, consumer) = (running.source().expect("a source"), running.consumer().expect("a consumer"));
+    let mut counter = Counter::of([&servers.redis]).await;
+
+    source.freeze();
+    let mut cpu = update(&servers.sql, 0..backlog, has_outbox).await;
+    // The updates are the application's own cost, and only the outbox's share is ours.
+    let bare =
+        if has_outbox { update(&servers.sql, backlog..backlog + sample, false).await * 10 } else { cpu };
+    cpu = cpu.saturating_sub(bare);
+    populate(&servers.redis, "user", backlog).await;
+
+    let before = running.cpu_time() + servers.cpu_time();
+    source.thaw();
+    let rate = counter.drain_rate(backlog).await;
+    if has_outbox {
+        eventually("the outbox to be empty", || servers.sql.outbox_is_empty()).await;
+        if let Sql::Postgres(_) = servers.sql {
+            servers.sql.execute("vacuum unstale_outbox").await;
+        }
+    }
+    cpu += running.cpu_time() + servers.cpu_time() - before;
+    let peaks = [source.peak_rss(), consumer.peak_rss()];
+
+    source.kill();
+    consumer.kill();
+    populate(&servers.redis, "user", backlog).await;
+    running.consume_again(servers);
+    [
+        (RATE, rate),
+        (CONSUMER_RATE, counter.drain_rate(backlog).await),
+        (CPU, cpu.as_secs_f64() * 1e6 / backlog as f64),
+        (MEMORY, megabytes(peaks[0] + peaks[1])),
+        (LARGER_MEMORY, megabytes(peaks[0].max(peaks[1]))),
+    ]
+}
+
+/// Commits an update of each user, inside the server and without waiting for the disk. Returns its CPU time.
+async fn update(sql: &Sql, users: Range<u64>, with_intent: bool) -> Duration {
+    let (first, last, before) = (users.start, users.end - 1, sql.cpu_time());
+    let json = r#"concat('{"keys":["user:', i, '"]}')"#;
+    let body = |cast: &str| {
+        let insert = format!("insert into unstale_outbox (intent) values ({json}{cast});");
+        format!(
+            "update users set version = version + 1 where id = i; {}",
+            if with_intent { &insert } else { "" }
+        )
+    };
+    match sql {
+        Sql::Postgres(_) => {
+            let body = body("::json");
+            sql.execute(&format!(
+                "do $$ begin
+                   set synchronous_commit = off;
+                   for i in {first}..{last} loop {body} commit; end loop;
+                 end $$"
+            ))
+            .await;
+        }
+        Sql::MySql(_) => {
+            let body = body("");
+            sql.execute(&format!(
+                "set sql_log_bin = 0;
+                 drop procedure if exists fill;
+                 create procedure fill() begin
+                   declare i bigint default {first};
+                   while i <= {last} do start transaction; {body} commit; set i = i + 1; end while;
+                 end;
+                 set sql_log_bin = 1;
+                 set global sync_binlog = 0, innodb_flush_log_at_trx_commit = 0;
+                 call fill();
+                 set global sync_binlog = 1, innodb_flush_log_at_trx_commit = 1"
+            ))
+            .await;
+        }
+    }
+    let cpu = sql.cpu_time().saturating_sub(before);
+    // So that writing the backlog to disk is not charged to draining it.
+    sql.execute(if let Sql::Postgres(_) = sql { "checkpoint" } else { "flush engine logs" }).await;
+    cpu
+}
+
+/// The most that Redis itself allows: commands that are encoded beforehand and never wait for a reply.
+async fn bare_unlinks(servers: &Servers, count: u64) -> f64 {
+    populate(&servers.redis, "user", count).await;
+    let mut pipeline = redis::pipe();
+    for first in (0..count).step_by(1000) {
+        pipeline.cmd("UNLINK").arg((first..count.min(first + 1000)).map(key).collect::<Vec<_>>()).ignore();
+    }
+    let mut connection = servers.redis.connection().await;
+    let mut counter = Counter::of([&servers.redis]).await;
+    let deleting = tokio::spawn(async move { pipeline.exec_async(&mut connection).await.expect("UNLINK") });
+    let rate = counter.drain_rate(count).await;
+    deleting.await.expect("the deletes");
+    rate
+}

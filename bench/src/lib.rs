@@ -1,1 +1,0 @@
-//! Measures unstale beside Debezium.

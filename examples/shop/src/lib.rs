@@ -1,1 +1,0 @@
-//! A small shop service that keeps its cache right with unstale.
