@@ -26,6 +26,8 @@ pub enum FetchError {
 pub struct Fetcher {
     client: Client,
     reading: BTreeSet<Partition>,
+    /// Where partitions were when they were stopped: librdkafka may go on saying so for a while.
+    stale: Offsets,
     last_topic: Arc<str>,
 }
 
@@ -48,7 +50,12 @@ impl Kafka {
             ("fetch.queue.backoff.ms", "2"),
         ]);
         let client = Client::open(config, Context::new(self, ())).await?;
-        Ok(Fetcher { client, reading: BTreeSet::new(), last_topic: self.topic().into() })
+        Ok(Fetcher {
+            client,
+            reading: BTreeSet::new(),
+            stale: Offsets::new(),
+            last_topic: self.topic().into(),
+        })
     }
 }
 
@@ -71,6 +78,7 @@ impl Fetcher {
     /// Stops reading a partition, and forgets what it had read ahead.
     pub fn stop(&mut self, partition: &Partition) {
         if self.reading.remove(partition) {
+            self.stale.extend(self.positions().remove_entry(partition));
             // It fails only for a client that is already broken, which `next` reports.
             let _ = self.client.incremental_unassign(&list([(partition, Offset::Invalid)]));
         }
@@ -84,7 +92,9 @@ impl Fetcher {
                     if *self.last_topic != *message.topic() {
                         self.last_topic = message.topic().into();
                     }
-                    return Ok(Some(Message::read(&message, self.last_topic.clone())));
+                    let message = Message::read(&message, self.last_topic.clone());
+                    self.stale.remove(&message.partition);
+                    return Ok(Some(message));
                 }
                 Err(error) => error,
             };
@@ -119,7 +129,7 @@ impl Fetcher {
             Offset::Offset(offset) => Some((Partition::of(&element), offset)),
             _ => None,
         });
-        known.collect()
+        known.filter(|(partition, offset)| self.stale.get(partition) != Some(offset)).collect()
     }
 
     /// Why it reaches no broker, if it doesn't.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use redis::{ConnectionInfo, Value, cmd};
+use unstale_core::{Intent, tag_key};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::layout::{Layout, Shard};
@@ -62,6 +63,15 @@ impl Redis {
         layout.shards.iter().enumerate().map(primary).collect()
     }
 
+    /// Whether every shard that an intent needs is up, as far as is known.
+    pub fn reaches(&self, intent: &Intent) -> bool {
+        let Some(layout) = self.0.known_layout() else { return false };
+        let is_up = |key: &[u8]| !layout.node_for(key).is_down();
+        intent.keys.iter().chain(intent.fields.keys()).all(|key| is_up(key))
+            && intent.tags.iter().all(|tag| is_up(&tag_key(tag)))
+            && !(intent.needs_scan() && layout.shards.iter().any(|shard| shard.node.is_down()))
+    }
+
     /// How to reach each primary that the servers name now, for a caller that needs connections of its own.
     /// It holds the credentials.
     pub async fn connection_infos(&self) -> Result<Vec<ConnectionInfo>, Failure> {
@@ -104,27 +114,24 @@ impl Primary {
         self.link.address.to_string()
     }
 
-    /// The positions last written under `name`, by partition, if the shard still has the slots it had then.
-    pub async fn read_markers(&self, name: &str) -> Result<HashMap<i32, i64>, Failure> {
-        let markers: HashMap<Vec<u8>, Vec<u8>> =
+    /// The markers last written under `name`, if the shard still has the slots it had then.
+    pub async fn read_markers(&self, name: &str) -> Result<HashMap<String, String>, Failure> {
+        let markers: HashMap<String, String> =
             match self.link.ask(cmd("HGETALL").arg(self.marker_key(name))).await {
                 Err(Failure::Refused(_)) => HashMap::new(),
                 markers => markers?,
             };
         let suffix = self.slots_suffix();
-        let parse = |(partition, value): (&Vec<u8>, &Vec<u8>)| {
-            let offset = str::from_utf8(value).ok()?.strip_suffix(&suffix)?;
-            Some((str::from_utf8(partition).ok()?.parse().ok()?, offset.parse().ok()?))
-        };
-        Ok(markers.iter().filter_map(parse).collect())
+        let valid = |(field, value): (String, String)| Some((field, value.strip_suffix(&suffix)?.to_owned()));
+        Ok(markers.into_iter().filter_map(valid).collect())
     }
 
-    /// Records that every delete before these offsets has been applied here.
-    pub async fn write_markers(&self, name: &str, positions: &[(i32, i64)]) -> Result<(), Failure> {
+    /// Writes markers under `name`, each a field and its value.
+    pub async fn write_markers(&self, name: &str, markers: &[(String, String)]) -> Result<(), Failure> {
         let (mut command, suffix) = (cmd("HSET"), self.slots_suffix());
         command.arg(self.marker_key(name));
-        for (partition, offset) in positions {
-            command.arg(partition).arg(format!("{offset}{suffix}"));
+        for (field, value) in markers {
+            command.arg(field).arg(format!("{value}{suffix}"));
         }
         self.link.ask(&command).await
     }
