@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sqlx::error::DatabaseError;
 use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError};
-use sqlx::{AssertSqlSafe, MySql, MySqlConnection};
+use sqlx::{AssertSqlSafe, Executor, MySql, MySqlConnection};
 
 use super::wire::Wire;
 use super::{Cause, Dialect, Driver, NewRow, RowKey, commas};
@@ -30,17 +30,18 @@ impl Driver for MySql {
         connection
     }
 
+    /// As text: a caller that is cancelled while sqlx prepares a statement leaves the connection hanging, with
+    /// the transaction's locks.
     async fn insert(connection: &mut MySqlConnection, table: &str, row: NewRow<'_>) -> sqlx::Result<i64> {
-        let sql =
-            format!("INSERT INTO {table} (intent, handed_over, origin, traceparent) VALUES (?, ?, ?, ?)");
-        let done = sqlx::query(AssertSqlSafe(sql))
-            // As bytes, which the server does not convert from the connection's character set.
-            .bind(row.intent.as_bytes())
-            .bind(row.handed_over)
-            .bind(row.origin)
-            .bind(row.traceparent)
-            .execute(connection)
-            .await?;
+        let text = |text: Option<&str>| text.map_or("NULL".into(), |text| Sql.literal(text));
+        let (intent, origin, traceparent) =
+            (Sql.literal(row.intent), text(row.origin), text(row.traceparent));
+        let handed_over = row.handed_over.map_or("NULL".into(), |stamp| stamp.to_string());
+        let sql = format!(
+            "INSERT INTO {table} (intent, handed_over, origin, traceparent) \
+             VALUES ({intent}, {handed_over}, {origin}, {traceparent})"
+        );
+        let done = connection.execute(AssertSqlSafe(sql)).await?;
         Ok(done.last_insert_id() as i64)
     }
 }
@@ -72,9 +73,14 @@ impl Dialect for Sql {
         format!("`{}`", name.replace('`', "``"))
     }
 
-    /// Hexadecimal reads the same with and without `NO_BACKSLASH_ESCAPES`.
+    /// Hexadecimal reads the same in any character set, and with or without `NO_BACKSLASH_ESCAPES`.
     fn literal(&self, text: &str) -> String {
-        format!("_utf8mb4 X'{}'", text.bytes().map(|byte| format!("{byte:02x}")).collect::<String>())
+        if text.bytes().all(|byte| matches!(byte, b' '..=b'~') && !matches!(byte, b'\'' | b'\\')) {
+            return format!("_utf8mb4'{text}'");
+        }
+        let digits = text.bytes().flat_map(|byte| [byte >> 4, byte & 15]);
+        let hex: String = digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect();
+        format!("_utf8mb4 X'{hex}'")
     }
 
     fn now(&self) -> &'static str {
@@ -116,8 +122,10 @@ impl Dialect for Sql {
     fn delete(&self, table: &str, stamp: &str, rows: &[RowKey]) -> String {
         let ids = commas(rows.iter().map(|row| row.id));
         let pairs = commas(rows.iter().map(|row| format!("({},{})", row.id, row.stamp)));
-        let from = self.by_primary_key(table);
-        format!("DELETE {table} FROM {from} WHERE id IN ({ids}) AND (id + 0, {stamp}) IN ({pairs})")
+        let (from, read_only) = (self.by_primary_key(table), self.read_only());
+        format!(
+            "DELETE {table} FROM {from} WHERE NOT {read_only} AND id IN ({ids}) AND (id + 0, {stamp}) IN ({pairs})"
+        )
     }
 
     /// `read_only` does not stop an administrator, whose write would make a replica diverge.

@@ -47,7 +47,7 @@ impl Server {
         qualify(self.dialect, self.schema.as_deref(), LEASE)
     }
 
-    pub fn read_only_error(&self) -> Error {
+    fn read_only_error(&self) -> Error {
         Error::Unreachable(format!("the database at {} is read-only, so it is not the primary", self.name))
     }
 
@@ -127,6 +127,18 @@ impl Session {
             Ok(ControlFlow::Continue(()))
         };
         self.visit(sql, &mut keep).await.map(|_| last)
+    }
+
+    /// Runs `before`, then selects `value`, and fails on a server that is read-only, which it leaves. Only asking
+    /// tells for sure: MySQL lets an administrator write there.
+    pub async fn on_primary(&mut self, before: &str, value: &str) -> Result<Option<String>, Error> {
+        let sql = format!("{before} SELECT {value}, {}", self.server.dialect.read_only());
+        let (value, read_only) = self.one(&sql, |cells| Ok((cells.string(0)?, cells.number(1)?))).await?;
+        if read_only == 1 {
+            self.close().await;
+            return Err(self.server.read_only_error());
+        }
+        Ok(value)
     }
 
     /// Says goodbye, which spares the server's log a complaint. The next query connects again.

@@ -21,13 +21,6 @@ pub(super) async fn settle(session: &mut Session, name: &str, wanted: bool) -> R
     } else {
         format!("DELETE FROM {table} WHERE id = 1 AND holder = {own} AND {} = 0", dialect.read_only())
     };
-    let (holder, read_only) = (queries::lease_holder(server), dialect.read_only());
-    let sql = format!("{}{change}; SELECT {holder}, {read_only}", dialect.relaxed());
-    let (is_held, is_read_only) =
-        session.one(&sql, |cells| Ok((cells.text(0)? == Some(name), cells.number(1)? == 1))).await?;
-    if is_read_only {
-        session.close().await;
-        return Err(session.server.read_only_error());
-    }
-    Ok(is_held)
+    let (change, holder) = (format!("{}{change};", dialect.relaxed()), queries::lease_holder(server));
+    Ok(session.on_primary(&change, &holder).await?.as_deref() == Some(name))
 }

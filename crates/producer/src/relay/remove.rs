@@ -83,5 +83,5 @@ async fn delete(session: &mut Session, rows: &[RowKey]) -> Result<(), Error> {
     let dialect = session.server.dialect;
     let stamp = format!("coalesce(handed_over, {})", dialect.micros("created_at"));
     let delete = dialect.delete(&session.server.outbox(), &stamp, rows);
-    session.execute(&format!("{}{delete}", dialect.relaxed())).await
+    session.on_primary(&format!("{}{delete};", dialect.relaxed()), "NULL").await.map(drop)
 }

@@ -191,11 +191,7 @@ impl Store {
     /// A position that follows every commit so far. Ask the primary; it need not have an outbox.
     pub async fn position(&self) -> Result<Position, Error> {
         let mut session = self.session.lock().await;
-        let is_read_only = format!("SELECT {}", self.server.dialect.read_only());
-        if session.one(&is_read_only, |cells| cells.number(0)).await? == 1 {
-            session.close().await;
-            return Err(self.server.read_only_error());
-        }
+        session.on_primary("", "NULL").await?;
         let position = session.one(self.server.dialect.position(), |cells| cells.string(0)).await?;
         position.map(Position).ok_or_else(|| {
             let fix = "set gtid_mode=ON on MySQL, or log_bin on MariaDB";
