@@ -5,3 +5,7 @@ mod metered_cache;
 pub mod workload;
 
 pub use metered_cache::MeteredCache;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/producer.md")]
+struct ProducerDocs;
