@@ -56,7 +56,8 @@ impl Redis {
                 Err(_closed) => {}
             }
         }
-        self.query_all(&[command]).await.pop().expect("each command has a result")
+        // Boxed, so that the usual case has a small future.
+        Box::pin(self.query_all(&[command])).await.pop().expect("each command has a result")
     }
 
     /// Runs commands, with a result for each. Shards are served at the same time, and each gets its commands

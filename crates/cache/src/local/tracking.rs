@@ -11,7 +11,8 @@ use tokio::time::sleep;
 use unstale_core::{Key, TAG_PREFIX};
 use unstale_redis::redis::aio::MultiplexedConnection;
 use unstale_redis::redis::{
-    AsyncConnectionConfig, Client, Cmd, ConnectionInfo, ProtocolVersion, PushInfo, PushKind, Value, cmd,
+    AsyncConnectionConfig, Client, Cmd, ConnectionInfo, FromRedisValue, ProtocolVersion, PushInfo, PushKind,
+    Value, cmd, pipe,
 };
 use unstale_redis::{Primary, Redis};
 
@@ -122,11 +123,17 @@ fn hear(tier: &Tier, push: PushInfo) {
     }
 }
 
-/// HELLO, where PING would need a permission and would not tell a primary from a replica.
+/// A PING would not do: a primary that has been replaced answers that too.
 async fn heartbeat(connection: &mut MultiplexedConnection) -> Result<(), Fault> {
-    let hello: HashMap<String, Value> = cmd("HELLO").arg(3).query_async(connection).await?;
-    match hello.get("role") {
-        Some(Value::BulkString(role)) if role == b"replica" => Err("a primary has become a replica".into()),
+    let questions = pipe().cmd("HELLO").arg(3).cmd("GET").arg(TAG_PREFIX).clone();
+    let replies = connection.send_packed_commands(&questions, 0, 2).await?;
+    let hello = HashMap::<String, Value>::from_redis_value_ref(&replies[0])?;
+    match (hello.get("role"), &replies[1]) {
+        (Some(Value::BulkString(role)), _) if role == b"replica" => {
+            Err("a primary has become a replica".into())
+        }
+        // Cut off from its Cluster, it can't learn that it has a successor.
+        (_, Value::ServerError(error)) if error.code() == "CLUSTERDOWN" => Err("the Cluster is down".into()),
         _ => Ok(()),
     }
 }
