@@ -2,6 +2,7 @@
 //!
 //! Tables go to standard output as Markdown, and each single measurement to standard error.
 
+mod cache;
 mod commit_rate;
 mod drain;
 mod figures;
@@ -72,6 +73,8 @@ enum Part {
     CommitRate,
     /// Each feature of unstale alone, small and large
     Wide,
+    /// The cache's reads beside bare ones
+    Cache,
 }
 
 impl Options {
@@ -93,11 +96,14 @@ impl Options {
 async fn main() -> anyhow::Result<()> {
     let options = Options::parse();
     println!("{}", servers::describe_machine());
-    if options.parts.iter().any(|part| *part != Part::Wide) {
+    if options.parts.iter().any(|part| !matches!(part, Part::Wide | Part::Cache)) {
         compare(&options).await?;
     }
     if options.parts.contains(&Part::Wide) {
         wide::measure(&options).await.print("Wide cases");
+    }
+    if options.parts.contains(&Part::Cache) {
+        cache::measure(options.duration).await;
     }
     Ok(())
 }
