@@ -183,3 +183,18 @@ async fn it_follows_a_cluster_failover() {
         assert_eq!(row.read_locally(&cache, &key).await, Some(version));
     }
 }
+
+#[tokio::test]
+async fn it_does_not_trust_a_primary_whose_cluster_is_down() {
+    let cluster = Cluster::start().await;
+    let site = Site::at(cluster.url());
+    let (cache, row, key) = (site.cache_with(with_local_tier()), Row::new(1), site.key("row", &[]));
+    row.read_locally(&cache, &key).await;
+    // It now answers as one does that is cut off from the others.
+    let (primary, slot) = (cluster.owner(&site.name("row")).await, cluster.slot(&site.name("row")).await);
+    primary.run(&["CONFIG", "SET", "cluster-require-full-coverage", "yes"]).await;
+    primary.run(&["CLUSTER", "DELSLOTS", &slot.to_string()]).await;
+    row.set(2);
+    cache.wait_connected(false).await;
+    assert_eq!(row.read(&cache, &key).await, Some(2));
+}

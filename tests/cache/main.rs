@@ -5,8 +5,10 @@ mod support;
 
 mod audit;
 mod batch;
+mod docs;
 mod entries;
 mod fencing;
+mod history;
 mod leases;
 mod local;
 mod outage;

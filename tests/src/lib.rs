@@ -9,3 +9,7 @@ pub use metered_cache::MeteredCache;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/producer.md")]
 struct ProducerDocs;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/cache.md")]
+struct CacheDocs;
