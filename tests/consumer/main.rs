@@ -4,6 +4,7 @@
 mod acks;
 mod cluster;
 mod deletes;
+mod docs;
 mod healing;
 mod kafka_faults;
 mod letters;

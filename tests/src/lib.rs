@@ -13,3 +13,7 @@ struct ProducerDocs;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/cache.md")]
 struct CacheDocs;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/consumer.md")]
+struct ConsumerDocs;
