@@ -139,7 +139,9 @@ impl KafkaConfig {
         }
         // Faults arrive as errors, which are reported once; the log would repeat them on every reconnect.
         let is_debugging = self.properties.contains_key("debug");
-        config.set_log_level(if is_debugging { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Critical });
+        let level = if is_debugging { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Critical };
+        // As a property too, since rdkafka sets its own level only once the client has begun to connect.
+        config.set("log_level", (level as i32).to_string()).set_log_level(level);
         config
     }
 }

@@ -119,6 +119,11 @@ impl DeadLetters {
         self.open.is_empty()
     }
 
+    /// Whether this one is.
+    pub fn contains(&self, id: LetterId) -> bool {
+        self.open.contains_key(&id)
+    }
+
     /// Reads the open letters, those that last failed longest ago first.
     pub fn open(&self) -> OpenLetters<'_> {
         self.read(self.open.values().copied())

@@ -63,7 +63,7 @@ pub struct Ticket {
 
 /// A place in a primary's log: an LSN or a set of GTIDs.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Position(String);
+pub struct Position(pub String);
 
 impl<DB: Database> From<&Pool<DB>> for Store {
     fn from(pool: &Pool<DB>) -> Self {

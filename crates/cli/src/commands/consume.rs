@@ -1,0 +1,42 @@
+use unstale_consumer::{Consumer, ConsumerConfig};
+
+use crate::servers::{Replicas, wait};
+use crate::service::Service;
+use crate::settings::Settings;
+
+#[derive(clap::Args)]
+pub struct Consume {}
+
+impl Consume {
+    pub async fn run(self, settings: &Settings) -> anyhow::Result<()> {
+        let (kafka, redis, replicas) = (settings.kafka()?, settings.redis()?, Replicas::new(settings)?);
+        let service = Service::start("consume", settings).await?;
+        let mut consumer = Consumer::new(kafka.clone(), redis.clone(), config(settings));
+        if let Some(replicas) = replicas.clone() {
+            consumer = consumer.with_gate(replicas);
+        }
+        let servers = async {
+            let databases = async {
+                if let Some(replicas) = &replicas {
+                    replicas.verify().await?;
+                }
+                Ok(())
+            };
+            let alerts = &service.alerts;
+            tokio::try_join!(wait::for_topic(&kafka, alerts), wait::for_redis(&redis, alerts), databases)
+                .map(drop)
+        };
+        service.run(servers, consumer.with_alerts(service.alerts.clone()).run(service.shutdown.clone())).await
+    }
+}
+
+fn config(settings: &Settings) -> ConsumerConfig {
+    let mut config = ConsumerConfig::new(&settings.group);
+    config.start_from = settings.start_from;
+    config.second_deletes = settings.second_delete.0.clone();
+    config.max_keys_per_second = settings.max_keys_per_second;
+    config.tries = settings.tries.get();
+    config.replay_every = settings.replay_every;
+    config.heal_window = settings.heal_window;
+    config
+}

@@ -1,0 +1,157 @@
+use std::ffi::OsString;
+use std::io::{Write, stderr};
+
+use anyhow::{Context, anyhow, ensure};
+use futures_util::future::join_all;
+use tokio::sync::mpsc;
+use unstale_core::{Intent, Key};
+use unstale_kafka::{Meta, Outgoing, Publisher, SendError};
+use unstale_redis::{Redis, Throttle};
+
+use crate::input::{self, Line};
+use crate::output::{self, count};
+use crate::settings::Settings;
+
+/// How much input is sent at a time.
+const BATCH_LINES: usize = 2000;
+const BATCH_BYTES: usize = 1 << 20;
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("targets").required(true).multiple(true))]
+pub struct Invalidate {
+    /// A key to delete; this and the next three may be repeated
+    #[arg(long, group = "targets", allow_hyphen_values = true)]
+    key: Vec<OsString>,
+    /// A field of a hash to delete
+    #[arg(long, group = "targets", num_args = 2, value_names = ["KEY", "FIELD"])]
+    field: Vec<OsString>,
+    /// Delete every key that starts with this text
+    #[arg(long, group = "targets")]
+    prefix: Vec<OsString>,
+    /// A tag whose cache entries to invalidate
+    #[arg(long, group = "targets")]
+    tag: Vec<OsString>,
+    /// Read intents from standard input, one JSON object a line
+    #[arg(value_name = "-", group = "targets", value_parser = ["-"], hide_possible_values = true)]
+    stdin: Option<String>,
+    /// Delete from --redis-url now, without Kafka: no retries, no second delete, no other group
+    #[arg(long)]
+    direct: bool,
+}
+
+impl Invalidate {
+    pub async fn run(self, settings: &Settings) -> anyhow::Result<()> {
+        let named = self.named_intent();
+        let mut route = Route::new(self.direct, settings)?;
+        let (mut sent, mut bad_lines) = (0, 0);
+        if !named.is_empty() {
+            named.validate().context("the intent is invalid")?;
+            route.send(vec![named]).await?;
+            sent += 1;
+        }
+        let mut lines = self.stdin.map(|_| input::lines(std::io::stdin()));
+        while let Some(lines) = &mut lines
+            && let Some(batch) = next_batch(lines).await
+        {
+            let (first, mut intents) =
+                (batch.first().and_then(|line| Some(line.as_ref().ok()?.number)), Vec::new());
+            for line in batch {
+                let read = |Line { number, bytes }| {
+                    Intent::from_json(&bytes).map_err(|error| anyhow!("line {number}: {error}"))
+                };
+                match line.context("the rest of the input can't be read").and_then(read) {
+                    Ok(intent) => intents.push(intent),
+                    Err(error) => {
+                        let _ = writeln!(stderr(), "{error:#}");
+                        bad_lines += 1;
+                    }
+                }
+            }
+            sent += intents.len();
+            let failure = || format!("lines from {} on may not have been sent", first.unwrap_or(1));
+            route.send(intents).await.with_context(failure)?;
+        }
+        output::line(route.summary(sent))?;
+        ensure!(bad_lines == 0, "skipped {}", count(bad_lines, "bad line"));
+        Ok(())
+    }
+
+    fn named_intent(&self) -> Intent {
+        let key = |word: &OsString| Key::from(word.as_encoded_bytes());
+        (self.key.iter().map(key).map(Intent::key))
+            .chain(self.field.chunks_exact(2).map(|pair| Intent::field(key(&pair[0]), key(&pair[1]))))
+            .chain(self.prefix.iter().map(key).map(Intent::prefix))
+            .chain(self.tag.iter().map(key).map(Intent::tag))
+            .collect()
+    }
+}
+
+/// Whatever has arrived, so that a slow writer's lines don't wait for each other.
+async fn next_batch(lines: &mut mpsc::Receiver<std::io::Result<Line>>) -> Option<Vec<std::io::Result<Line>>> {
+    let (mut batch, mut bytes) = (vec![lines.recv().await?], 0);
+    while batch.len() < BATCH_LINES
+        && bytes < BATCH_BYTES
+        && let Ok(line) = lines.try_recv()
+    {
+        bytes += line.as_ref().map_or(0, |line| line.bytes.len());
+        batch.push(line);
+    }
+    Some(batch)
+}
+
+enum Route {
+    Kafka { publisher: Publisher, topic: String },
+    Redis { redis: Redis, throttle: Throttle, removed: u64 },
+}
+
+impl Route {
+    fn new(is_direct: bool, settings: &Settings) -> anyhow::Result<Self> {
+        Ok(if is_direct {
+            Self::Redis {
+                redis: settings.redis()?,
+                throttle: Throttle::new(settings.max_keys_per_second),
+                removed: 0,
+            }
+        } else {
+            Self::Kafka { publisher: settings.kafka()?.publisher(), topic: settings.topic.clone() }
+        })
+    }
+
+    async fn send(&mut self, intents: Vec<Intent>) -> anyhow::Result<()> {
+        match self {
+            Self::Kafka { publisher, .. } => publish(publisher, intents).await?,
+            Self::Redis { redis, throttle, removed } => {
+                *removed += redis.apply(&intents.into_iter().collect(), throttle).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn summary(&self, intents: usize) -> String {
+        match self {
+            Self::Kafka { topic, .. } => format!("sent {} to {topic}", count(intents, "intent")),
+            Self::Redis { redis, removed, .. } => {
+                format!("removed {} from {}", count(removed, "key"), redis.name())
+            }
+        }
+    }
+}
+
+/// Splits what is too large for the topic, whose limit the publisher learns from refusals.
+async fn publish(publisher: &Publisher, mut waiting: Vec<Intent>) -> Result<(), SendError> {
+    let meta = Meta::from_origin("unstale invalidate");
+    while !waiting.is_empty() {
+        let parts: Vec<_> =
+            waiting.drain(..).flat_map(|intent| intent.split(publisher.max_payload())).collect();
+        let sends =
+            parts.iter().map(|part| publisher.send(&Outgoing::intent(part.to_json().as_bytes(), &meta)));
+        let results = join_all(sends).await;
+        for (part, result) in parts.into_iter().zip(results) {
+            match result {
+                Err(SendError::Busy) => waiting.push(part),
+                result => result?,
+            }
+        }
+    }
+    Ok(())
+}

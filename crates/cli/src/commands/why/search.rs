@@ -1,0 +1,168 @@
+//! Looks for a key in the outbox, the topic and the dead letters.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use unstale_consumer::{DeadLetters, LetterId};
+use unstale_core::Intent;
+use unstale_kafka::{Edge, Kafka, Message, Offsets, Partition};
+use unstale_producer::Store;
+
+use crate::output::{self, clipped};
+
+/// A hot key has more intents than anyone wants to read, so only the latest are kept.
+const MAX_TRACES: usize = 100;
+
+/// One intent that covers the key.
+pub struct Trace {
+    pub written: SystemTime,
+    pub origin: Option<String>,
+    pub traceparent: Option<String>,
+    pub place: String,
+    pub targets: String,
+    /// Whether it names only fields of the key.
+    pub is_partial: bool,
+    pub state: State,
+}
+
+pub enum State {
+    InOutbox,
+    InKafka,
+    DeadLetter { id: LetterId, reason: String },
+    Applied { redis: Option<String> },
+}
+
+impl State {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::InOutbox => "in_outbox",
+            Self::InKafka => "in_kafka",
+            Self::DeadLetter { .. } => "dead_letter",
+            Self::Applied { .. } => "applied",
+        }
+    }
+}
+
+pub struct Search<'a> {
+    key: &'a [u8],
+    traces: Vec<Trace>,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(key: &'a [u8]) -> Self {
+        Self { key, traces: Vec::new() }
+    }
+
+    pub async fn outbox(&mut self, outbox: Option<Store>) -> anyhow::Result<()> {
+        let (Some(outbox), mut after) = (outbox, None) else { return Ok(()) };
+        loop {
+            let rows = outbox.rows(after).await?;
+            let Some(last) = rows.last() else { break };
+            after = Some(last.id);
+            for row in rows {
+                let Some((targets, is_partial)) = self.mention(row.intent.as_bytes()) else { continue };
+                let (written, origin, traceparent) = (row.created, row.origin, row.traceparent);
+                let place = format!("row {}", row.id);
+                self.add(Trace {
+                    written,
+                    origin,
+                    traceparent,
+                    place,
+                    targets,
+                    is_partial,
+                    state: State::InOutbox,
+                });
+            }
+        }
+        outbox.close().await;
+        Ok(())
+    }
+
+    pub async fn kafka(&mut self, kafka: &Kafka, group: &str, since: SystemTime) -> anyhow::Result<()> {
+        let inspector = kafka.group_inspector(group);
+        let progress = inspector.progress(kafka.topic()).await?;
+        let progress: BTreeMap<_, _> = progress.into_iter().map(|own| (own.partition.clone(), own)).collect();
+        // After the commits, since a letter is written before its message is committed.
+        let failed = self.letters(kafka, group).await?;
+
+        let mut from =
+            inspector.offsets(&Vec::from_iter(progress.keys().cloned()), Edge::Time(since)).await?;
+        from.iter_mut().for_each(|(partition, offset)| *offset = progress[partition].next().min(*offset));
+        let ends: Offsets = progress.iter().map(|(partition, own)| (partition.clone(), own.end)).collect();
+        let mut scan = kafka.scan(from, Some(ends));
+        let bar = output::progress_bar("searching", scan.remaining());
+        while let Some(message) = scan.next().await? {
+            bar.inc(1);
+            // What is addressed to a group is the replay of a letter, and so no news.
+            if message.meta.group.is_some() {
+                continue;
+            }
+            let Some((targets, is_partial)) = self.mention(message.payload.as_deref().unwrap_or_default())
+            else {
+                continue;
+            };
+            let written = message.created().unwrap_or(UNIX_EPOCH);
+            let Message { partition, offset, meta, .. } = message;
+            let (own, place) = (&progress[&partition], format!("{partition}:{offset}"));
+            let state = match offset < own.next() {
+                _ if failed.contains(&(partition, offset)) => continue,
+                // Its letter has been discarded, and it deleted nothing.
+                true if Intent::from_json(message.payload.as_deref().unwrap_or_default()).is_err() => {
+                    continue;
+                }
+                true => State::Applied { redis: own.redis.clone() },
+                false => State::InKafka,
+            };
+            let (origin, traceparent) = (meta.origin, meta.traceparent);
+            self.add(Trace { written, origin, traceparent, place, targets, is_partial, state });
+        }
+        Ok(())
+    }
+
+    /// Returns where the messages of the letters that it found had been.
+    async fn letters(&mut self, kafka: &Kafka, group: &str) -> anyhow::Result<HashSet<(Partition, i64)>> {
+        let (mut letters, mut sources) = (DeadLetters::new(kafka, Some(group)), HashSet::new());
+        letters.refresh().await?;
+        let mut open = letters.open();
+        while let Some(letter) = open.next().await? {
+            let Some((targets, is_partial)) = self.mention(&letter.payload) else { continue };
+            let (id, written) = (letter.id(), letter.created.unwrap_or(letter.first_failed));
+            let (place, state) = (format!("letter {id}"), State::DeadLetter { id, reason: letter.reason });
+            let (origin, traceparent) = (letter.origin, letter.traceparent);
+            self.add(Trace { written, origin, traceparent, place, targets, is_partial, state });
+            sources.insert((letter.source, letter.source_offset));
+        }
+        Ok(sources)
+    }
+
+    /// If a message concerns the key: what it says in a few words, and whether it names only fields of it.
+    fn mention(&self, payload: &[u8]) -> Option<(String, bool)> {
+        let Ok(mut intent) = Intent::from_json(payload) else {
+            let quoted = format!("\"{}\"", String::from_utf8_lossy(self.key));
+            return String::from_utf8_lossy(payload)
+                .contains(&quoted)
+                .then(|| (clipped(payload, 100), false));
+        };
+        let targets = intent.covers(self.key).then(|| output::targets(&intent))?;
+        intent.fields.clear();
+        Some((targets, !intent.covers(self.key)))
+    }
+
+    fn add(&mut self, trace: Trace) {
+        self.traces.push(trace);
+        if self.traces.len() > 2 * MAX_TRACES {
+            self.keep_latest();
+        }
+    }
+
+    fn keep_latest(&mut self) {
+        self.traces.sort_by_key(|trace| trace.written);
+        self.traces.drain(..self.traces.len().saturating_sub(MAX_TRACES));
+    }
+
+    /// Oldest first.
+    pub fn finish(mut self) -> Vec<Trace> {
+        self.keep_latest();
+        self.traces
+    }
+}
