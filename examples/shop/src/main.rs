@@ -28,7 +28,7 @@ struct Settings {
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let settings = Settings::parse();
-    tracing_subscriber::fmt::init();
+    tracing_subscriber::fmt().init();
 
     // A real service would leave both to its migrations: see `unstale setup --print-sql`.
     let (pool, store) =
