@@ -103,7 +103,7 @@ async fn second_deletes_come_after_their_delays_and_survive_a_crash() {
     scene.wait_committed().await;
     consumer.kill();
     redis.fill(["refilled"]).await;
-    let _successor = scene.consume(&["--second-delete", "1h,100ms"]).await;
+    let _successor = scene.consume(&["--second-delete", "100ms,200ms"]).await;
     redis.wait_gone(["refilled"]).await;
     scene.kafka.wait_committed(&format!("{second}-2"), &scene.topic).await;
     assert_eq!(
