@@ -2,9 +2,17 @@
 
 use unstale_cache::CacheConfig;
 use unstale_harness::Redis;
-use unstale_tests::MeteredCache;
+use unstale_tests::{MeteredCache, races};
 
 use crate::support::{Ending, Row, Site, with_local_tier};
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn each_race_catches_the_usual_recipe_and_not_unstale() {
+    let races = races::run().await;
+    let table = races::table(&races);
+    assert!(races.len() == 8 && races.iter().all(|race| race.is_as_expected()), "\n{table}");
+    assert!(include_str!("../../docs/consistency.md").contains(&table), "the docs should show\n{table}");
+}
 
 #[test]
 fn every_metric_and_label_is_documented() {

@@ -106,7 +106,7 @@ async fn a_silent_link_is_replaced_though_every_caller_gives_up_first() {
 async fn a_tag_is_not_offered_twice() {
     let server = Redis::start().await;
     let (site, proxy) = (Site::at(server.url()), Proxy::to(server.port()));
-    let (flaky, cache) = (MeteredCache::new(&proxy.reroute(&site.url), patient()), site.cache());
+    let (flaky, cache) = (MeteredCache::new(&proxy.reroute(&site.url), CacheConfig::default()), site.cache());
     let (row, key) = (Row::new(1), site.key("row", &["tag"]));
     // One reader makes the tag, and never hears so. Another stores an entry under it.
     proxy.hold_replies_to("PTTL");

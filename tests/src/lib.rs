@@ -2,6 +2,7 @@
 
 pub mod chaos;
 mod metered_cache;
+pub mod races;
 pub mod workload;
 
 pub use metered_cache::MeteredCache;
