@@ -3,11 +3,9 @@
 use serde_json::Value;
 use unstale_harness::{Kafka, Keyspace, Output, Port, Postgres, Redis, Tool, Unstale, eventually, unique};
 
-use crate::repository;
-
 async fn services() -> serde_json::Map<String, Value> {
     let mut compose = Tool::Compose.command();
-    compose.current_dir(repository()).args(["config", "--format", "json"]);
+    compose.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/..")).args(["config", "--format", "json"]);
     Output::of(compose).await.expect_success().json()["services"].as_object().expect("services").clone()
 }
 

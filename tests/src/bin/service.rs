@@ -25,7 +25,7 @@ struct Options {
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let Options { schedule, no_outbox, database_url, kafka_brokers } = Options::parse();
-    tracing_subscriber::fmt().with_ansi(false).init();
+    tracing_subscriber::fmt().with_ansi(false).with_env_filter("info,sqlx=error").init();
     let writer = Writer::new(&database_url, CONNECTIONS);
     let (writer, writes) = if no_outbox {
         (writer, [Write::Bare, Write::Bare, Write::Bare, Write::Bare, Write::BareRollback])

@@ -127,12 +127,13 @@ impl Process {
         check: impl Fn() -> F,
     ) -> O::Value {
         let what = format!("{} to {what}", self.name);
+        let _log = LogOnPanic(self);
         eventually(&what, || async {
             // Read first: a process may meet the condition and then exit.
             let status = self.status();
             let result = check().await.ready();
             if let (Err(_), Some(status)) = (&result, status) {
-                panic!("expected {what}, but it ended ({status}):\n{}", self.log_tail());
+                panic!("expected {what}, but it ended ({status})");
             }
             result
         })
@@ -172,11 +173,20 @@ impl Process {
     }
 }
 
+/// Prints the end of the log if a panic drops it.
+struct LogOnPanic<'a>(&'a Process);
+
+impl Drop for LogOnPanic<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("---- end of the log of {} ----\n{}", self.0.name, self.0.log_tail());
+        }
+    }
+}
+
 impl Drop for Process {
     fn drop(&mut self) {
-        if self.show_log_on_panic && std::thread::panicking() {
-            eprintln!("---- end of the log of {} ----\n{}", self.name, self.log_tail());
-        }
+        drop(self.show_log_on_panic.then(|| LogOnPanic(self)));
     }
 }
 

@@ -1,13 +1,16 @@
-//! The ways in which users get unstale, each tried on a copy of the working tree.
+//! The ways in which users get unstale, each tried on a copy of the working tree. They are a test
+//! binary of their own, so that their builds starve no test that has deadlines.
 
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use unstale_harness::{Process, Scratch, Unstale, eventually_within};
+use unstale_harness::{
+    Kafka, Keyspace, Postgres, Process, Redis, Scratch, Unstale, eventually_within, unique,
+};
 
-use crate::{does_the_main_job, repository};
+const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 /// Long, since these builds wait for each other.
 const BUILD: Duration = Duration::from_secs(30 * 60);
@@ -33,7 +36,7 @@ impl Snapshot {
     async fn run(&self, script: &str) {
         let mut bash = Command::new("bash");
         bash.args(["-euo", "pipefail", "-c", script]).current_dir(self.0.path());
-        bash.env("REPOSITORY", repository()).env("SOURCE", self.source_url()).env("ROOT", self.0.path());
+        bash.env("REPOSITORY", REPOSITORY).env("SOURCE", self.source_url()).env("ROOT", self.0.path());
         // Dependencies that the tests' own build has compiled are reused, and its binaries are left alone.
         let built = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().expect("tmp is in the target folder");
         bash.env("CARGO_BUILD_BUILD_DIR", built).env("CARGO_TARGET_DIR", self.0.join("target"));
@@ -52,8 +55,24 @@ impl Snapshot {
     }
 }
 
+/// Sets `unstale` up, and sees a committed row's key go.
+async fn does_the_main_job(unstale: Unstale) {
+    let (database, redis) = (Postgres::shared().await.create_database().await, Redis::start().await);
+    let unstale = (unstale.env("UNSTALE_DATABASE_URL", database.url()))
+        .env("UNSTALE_KAFKA_BROKERS", Kafka::shared().await.brokers())
+        .env("UNSTALE_REDIS_URL", redis.url())
+        .env("UNSTALE_TOPIC", unique("topic"))
+        .env("UNSTALE_GROUP", unique("group"));
+    unstale.run(["setup"]).await.expect_success();
+    let _processes = [unstale.spawn(["relay"]), unstale.spawn(["consume"])];
+    redis.fill(["user:42", "user:43"]).await;
+    database.execute(r#"insert into unstale_outbox (intent) values ('{"keys":["user:42"]}')"#).await;
+    redis.wait_gone(["user:42"]).await;
+    assert!(redis.exists("user:43").await);
+}
+
 fn read(name: &str) -> String {
-    fs::read_to_string(repository().join(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+    fs::read_to_string(Path::new(REPOSITORY).join(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
 }
 
 #[tokio::test]
