@@ -95,6 +95,7 @@ need_everything() {
   need_mysql_client
   need_mariadb
   provide HARNESS_PGBOUNCER pgbouncer true '' pgbouncer pgbouncer
+  provide HARNESS_JQ jq true jq jq jq
   provide HARNESS_COMPOSE docker-compose true docker-compose docker-compose docker-compose
   need_promtool
   need_peer

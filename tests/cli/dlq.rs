@@ -1,15 +1,14 @@
 use std::process::Stdio;
 
 use serde_json::json;
-use unstale_harness::{Keyspace, Record};
+use unstale_harness::{Keyspace, Record, Scratch, Tool, workspace_binary};
 
-use crate::site::{Site, assert_one_line};
+use crate::site::{Site, assert_one_line, example};
 
 #[tokio::test]
-async fn malformed_letters_are_found_repaired_and_discarded() {
+async fn malformed_letters_are_found_shown_and_discarded() {
     let site = Site::new().await;
     let _consumer = site.consumer().await;
-    site.redis.fill(["user:1"]).await;
     site.kafka.produce(&site.topic, r#"{"key":"user:1"}"#).await;
     site.kafka.produce(&site.topic, b"\x1b[2J\xff").await;
     let letters = site.letters(2).await;
@@ -40,9 +39,6 @@ async fn malformed_letters_are_found_repaired_and_discarded() {
     );
 
     assert_one_line(site.unstale.run(["dlq", "replay", id]).await, "1 failed again");
-    let repaired = misspelt["payload"].as_str().unwrap().replace(r#"key":"user:1""#, r#"keys":["user:1"]"#);
-    site.unstale.run_with_input(["invalidate", "-"], repaired).await.expect_success();
-    site.redis.wait_gone(["user:1"]).await;
 
     assert_one_line(site.unstale.run(["dlq", "discard"]).await, "--all");
     assert_eq!(site.ok(["dlq", "discard", "--all", "--dry-run"]).await.stdout, "would discard 2 letters\n");
@@ -51,6 +47,24 @@ async fn malformed_letters_are_found_repaired_and_discarded() {
     for command in ["show", "replay", "discard"] {
         assert_one_line(site.unstale.run(["dlq", command, id]).await, "no open letter");
     }
+}
+
+#[tokio::test]
+async fn the_shell_examples_of_the_docs_work() {
+    let (site, folder) = (Site::new().await, Scratch::new("examples"));
+    let _consumer = site.consumer().await;
+    site.redis.fill(["user:1", "user:42", "search:shoes"]).await;
+    site.kafka.produce(&site.topic, r#"{"key": "user:1"}"#).await;
+    site.letters(1).await;
+    let programs = [workspace_binary("unstale"), Tool::Jq.path()];
+    let folders = programs.map(|program| format!("{}:", program.parent().unwrap().display())).concat();
+    let shell =
+        site.with("PATH", folders + &std::env::var("PATH").unwrap()).program("sh").current_dir(folder.path());
+    for (page, heading) in [("docs/runbook.md", "## Dead letters"), ("docs/commands.md", "## invalidate")] {
+        shell.run(["-ec", &example(page, heading, "sh")]).await.expect_success();
+    }
+    site.redis.wait_gone(["user:1", "user:42", "search:shoes"]).await;
+    site.letters(0).await;
 }
 
 #[tokio::test]

@@ -2,9 +2,12 @@
 
 mod alerts;
 mod check;
+mod deploying;
 mod dlq;
 mod inspect;
 mod invalidate;
+mod kafka_security;
+mod monitoring;
 mod replicas;
 mod settings;
 mod site;

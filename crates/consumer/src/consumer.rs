@@ -94,6 +94,7 @@ impl Consumer {
         }
         let Shared { kafka, redis, config, .. } = &*shared;
         tracing::info!(group = config.group, topic = kafka.topic(), redis = redis.name(), "consuming");
+        zero_rare_counters(&config.group);
 
         let later = config.second_groups().into_iter().map(|(group, delay)| (group, Some(delay)));
         let passes = [(config.group.clone(), None)].into_iter().chain(later);
@@ -105,6 +106,18 @@ impl Consumer {
             never = health::watch_kafka(&shared) => match never {},
             never = shared.do_chores() => match never {},
         }
+    }
+}
+
+/// Prometheus sees no increase in a series that begins with its first event.
+fn zero_rare_counters(group: &str) {
+    let group = ("group", group.to_owned());
+    for name in ["dead_letters_replayed", "intents_lost", "rollbacks_healed"] {
+        metrics::counter!(format!("unstale_{name}_total"), std::slice::from_ref(&group)).increment(0);
+    }
+    for cause in crate::Cause::ALL {
+        metrics::counter!("unstale_dead_letters_total", &[group.clone(), ("cause", cause.name().into())])
+            .increment(0);
     }
 }
 

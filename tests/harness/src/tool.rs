@@ -30,6 +30,8 @@ pub enum Tool {
     Compose,
     /// `promtool`.
     Promtool,
+    /// `jq`.
+    Jq,
 }
 
 impl Tool {

@@ -118,6 +118,7 @@ impl Relay {
         let alerts = alerts.unwrap_or_else(|| Alerts::start(AlertConfig::default()));
         let name = format!("{name} ({:08x})", random() as u32);
         let health = Health::new(readiness.clone(), alerts.clone(), &server.name);
+        metrics::counter!("unstale_relay_send_failures_total").increment(0);
         let publisher = kafka.publisher();
         let sender = Sender::new(publisher.clone(), health.clone());
 
