@@ -35,7 +35,8 @@ async fn no_read_after_a_commit_sees_an_older_value(site: Site) {
 #[tokio::test]
 async fn the_same_run_fails_with_plain_cache_aside() {
     let verdict = in_time(History::new(Site::standalone().await, None).await.run(1)).await;
-    assert!(verdict.stale_reads > 0, "{verdict:?}");
+    println!("{verdict:?}");
+    assert!(verdict.stale_reads > 0);
 }
 
 #[derive(Debug, PartialEq)]
