@@ -56,9 +56,9 @@ async fn a_prefix_goes_from_every_primary_though_one_fails_over_during_the_scan(
 async fn others_go_on_while_one_shard_is_down(stop: impl Fn(&Redis), revive: impl AsyncFn(&Redis)) {
     let cluster = Cluster::start().await;
     let scene = Scene::new(&cluster.url()).await;
-    let _consumer = scene.consume(&["--redis-timeout", "1s"]).await;
+    let _consumer = scene.consume(&ENDLESS_TRIES).await;
     // More than the window holds, so that retrying them would stall the rest.
-    let (stuck, flowing) = (keys("{a}", 0..12_000), keys("{b}", 0..12_000));
+    let (stuck, flowing) = (keys(&"{a}".repeat(2000), 0..500), keys("{b}", 0..500));
     let (down, up) = (cluster.owner("a").await, cluster.owner("b").await);
     assert_ne!(down.port(), up.port());
     cluster.fill(stuck.iter().chain(&flowing)).await;
@@ -76,13 +76,11 @@ async fn others_go_on_while_one_shard_is_down(stop: impl Fn(&Redis), revive: imp
 }
 
 #[tokio::test]
-#[ignore = "slow: thousands of letters"]
 async fn a_frozen_shard_does_not_stop_the_others() {
     others_go_on_while_one_shard_is_down(|shard| shard.freeze(), async |shard| shard.thaw()).await;
 }
 
 #[tokio::test]
-#[ignore = "slow: thousands of letters"]
 async fn a_dead_shard_does_not_stop_the_others() {
     others_go_on_while_one_shard_is_down(|shard| shard.kill(), Redis::restart).await;
 }

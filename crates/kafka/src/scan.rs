@@ -29,6 +29,8 @@ impl Scan {
     pub async fn next(&mut self) -> Result<Option<Message>, Error> {
         let deadline = Instant::now() + self.kafka.config().timeout;
         while !self.next.is_empty() {
+            // A long topic must not keep other tasks waiting.
+            tokio::task::coop::consume_budget().await;
             let fetcher = match &mut self.fetcher {
                 Some(fetcher) => fetcher,
                 None => {

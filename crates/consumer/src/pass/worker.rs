@@ -203,24 +203,30 @@ impl Worker {
     }
 
     /// Writes the jobs' letters and closes those that they replayed, however long that takes.
-    async fn settle(self: Arc<Self>, jobs: Vec<(Job, Vec<Letter>)>) {
+    async fn settle(self: Arc<Self>, mut jobs: Vec<(Job, Vec<Letter>)>) {
         let (alerts, topic) = (&self.shared.alerts, self.shared.kafka.dead_letter_topic());
-        let settled = jobs.into_iter().map(async |(job, letters)| {
-            let mut pauses = retry::pauses();
-            // Invariant: the job is finished only once Kafka has its letter. A crash in between would lose the delete.
-            while let Err(error) = self.post(&job, &letters).await {
-                let source = format!("{}:{}", job.message.partition, job.message.offset);
-                alerts.raise(
-                    AlertKind::DeadLetterBlocked,
-                    topic,
-                    format!("the letter for {source} can't be written: {error}"),
-                );
-                sleep(pauses.next().unwrap_or_default()).await;
+        for pause in retry::pauses() {
+            let results = join_all(jobs.iter().map(|(job, letters)| self.post(job, letters))).await;
+            let (mut done, mut problem) = (Vec::new(), None);
+            for ((job, letters), result) in std::mem::take(&mut jobs).into_iter().zip(results) {
+                match result {
+                    // Invariant: finished only once Kafka has the letter. A crash before that would lose the delete.
+                    Ok(()) => done.push(job),
+                    Err(error) => {
+                        let Message { partition, offset, .. } = &job.message;
+                        problem =
+                            Some(format!("the letter for {partition}:{offset} can't be written: {error}"));
+                        jobs.push((job, letters));
+                    }
+                }
             }
-            alerts.clear(AlertKind::DeadLetterBlocked, topic);
-            let _ = self.finished.send(vec![job]);
-        });
-        join_all(settled).await;
+            let _ = self.finished.send(done);
+            alerts.report(AlertKind::DeadLetterBlocked, topic, problem);
+            if jobs.is_empty() {
+                return;
+            }
+            sleep(pause).await;
+        }
     }
 
     async fn post(&self, job: &Job, letters: &[Letter]) -> Result<(), SendError> {
