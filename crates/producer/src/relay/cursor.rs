@@ -75,9 +75,10 @@ impl Cursor {
     }
 
     /// A read that failed may have been too large for its deadline.
-    pub fn failed(&mut self, now: Instant) {
+    pub fn failed(&mut self, read: &Read, now: Instant) {
         self.limit = self.limit.div_ceil(4);
-        self.sweep_now(now);
+        // The next server may have lower ids. But a sweep that keeps timing out must leave room for polls.
+        self.next_sweep = if read.after.is_some() { now } else { now + MAX_SWEEP_PAUSE };
     }
 }
 
@@ -125,6 +126,16 @@ mod tests {
         step(&mut cursor, now, page(90_000..90_001, 20));
         step(&mut cursor, now + MIN_SWEEP_PAUSE, page(1..2, 20));
         assert!(cursor.next(now + MIN_SWEEP_PAUSE).after.unwrap() < 1);
+    }
+
+    #[test]
+    fn a_failed_poll_is_followed_by_a_sweep_and_a_failed_sweep_by_polls() {
+        let now = Instant::now();
+        let mut cursor = Cursor::new(now);
+        cursor.failed(&cursor.next(now), now);
+        assert!(cursor.next(now).after.is_some());
+        cursor.failed(&cursor.next(now), now);
+        assert!(cursor.next(now).after.is_none());
     }
 
     #[test]

@@ -129,7 +129,9 @@ impl<'a> Sweeper<'a> {
         let read = self.cursor.next(now);
         let Some(skipped) = self.ids_to_skip(&read, now) else { return Ok(BUSY_PAUSE) };
         let sql = self.select(&read, &skipped);
-        let page = queries::page(&mut self.session, &sql).await.inspect_err(|_| self.cursor.failed(now))?;
+        let page = queries::page(&mut self.session, &sql)
+            .await
+            .inspect_err(|_| self.cursor.failed(&read, Instant::now()))?;
         let pause = self.cursor.advance(&read, &page, Instant::now());
         if !page.rows.is_empty() {
             let ids: Vec<_> = page.rows.iter().map(|row| row.id).collect();
