@@ -3,6 +3,7 @@
 use metrics_exporter_prometheus::PrometheusBuilder;
 use sqlx::PgPool;
 use sqlx::postgres::PgConnectOptions;
+use tracing_subscriber::util::SubscriberInitExt;
 use unstale_core::{AlertKind, Intent};
 use unstale_harness::{PASSWORD, PgBouncer, Postgres, eventually, unique};
 use unstale_producer::{Error, Outbox, Store, pending};
@@ -88,6 +89,17 @@ async fn a_wrong_password_is_named_and_not_quoted() {
     let error = store.setup().await.unwrap_err();
     let is_clear = |text: &str| text.contains("password authentication failed") && !text.contains("hunter2");
     assert!(matches!(&error, Error::Misconfigured(text) if is_clear(text)), "{error}");
+}
+
+#[test]
+fn an_unknown_parameter_of_the_url_is_not_logged() {
+    let folder = unstale_harness::Scratch::new("log");
+    let log = tracing_subscriber::fmt().with_writer(std::fs::File::create(folder.join("log")).unwrap());
+    let _installed = log.finish().set_default();
+    "postgres://host/db?control=shown".parse::<PgConnectOptions>().unwrap();
+    Store::open("postgres://host/db?sslpassword=hunter2").unwrap();
+    let log = std::fs::read_to_string(folder.join("log")).unwrap();
+    assert!(log.contains("shown") && !log.contains("hunter2"), "{log}");
 }
 
 #[tokio::test]

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use sqlx::Pool;
 use tokio::sync::Mutex;
+use tracing::subscriber::NoSubscriber;
 use unstale_core::Intent;
 
 use crate::database::{Driver, Options, Server, Session};
@@ -93,8 +94,8 @@ impl Store {
     }
 
     fn parse<DB: Driver>(url: &str) -> Result<Self, Error> {
-        let options: Options<DB> = url
-            .parse()
+        // sqlx would log the value of a parameter that it does not know, such as `sslpassword`.
+        let options = tracing::subscriber::with_default(NoSubscriber::new(), || url.parse::<Options<DB>>())
             .map_err(|error| Error::Misconfigured(format!("the database URL is wrong: {error}")))?;
         Ok(Self::on(Server::new::<DB>(move || options.clone())))
     }
