@@ -1,6 +1,7 @@
-use std::process::Stdio;
+use std::process::{Command, Stdio};
+use std::time::Duration;
 
-use unstale_harness::{Ca, Keyspace, PASSWORD, Redis, Scratch, Unstale};
+use unstale_harness::{Ca, Keyspace, Output, PASSWORD, Redis, Scratch, Unstale, eventually_within};
 
 use crate::site::{as_people_save, assert_one_line, example, repository_file};
 
@@ -97,8 +98,27 @@ async fn usage_and_help_show_no_secret() {
 
 #[tokio::test]
 async fn the_variables_of_a_kubernetes_service_are_no_mistake() {
-    let unstale = Unstale::new().env("UNSTALE_SERVICE_HOST", "x").env("UNSTALE_RELAY_PORT_9464_TCP", "x");
+    let unstale = Unstale::new().env("UNSTALE_SERVICE_HOST", "x").env("UNSTALE_PORT_9090_TCP", "x");
     unstale.run(["completions", "bash"]).await.expect_success();
+    assert_one_line(
+        unstale.env("UNSTALE_LISTEN_PORT", "1").run(["completions", "bash"]).await,
+        "LISTEN_PORT",
+    );
+}
+
+#[tokio::test]
+async fn a_command_that_hangs_is_killed_with_its_children() {
+    let folder = Scratch::new("settings");
+    let unstale = with_file(&folder, "kafka_token_command = 'sleep 100 & echo $! > pid; wait'");
+    let unstale = unstale.env("UNSTALE_KAFKA_BROKERS", crate::site::nowhere());
+    assert_one_line(unstale.run(["tail", "--kafka-timeout=3s"]).await, "the token source failed");
+    let pid = std::fs::read_to_string(folder.join("pid")).unwrap();
+    eventually_within(Duration::from_secs(20), "the child to die", || async {
+        let mut ps = Command::new("ps");
+        ps.args(["-o", "stat=", "-p", pid.trim()]);
+        matches!(Output::of(ps).await.stdout.trim().chars().next(), None | Some('Z'))
+    })
+    .await;
 }
 
 #[tokio::test]

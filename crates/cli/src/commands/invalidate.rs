@@ -32,11 +32,15 @@ pub struct Invalidate {
     #[arg(long, group = "targets")]
     tag: Vec<OsString>,
     /// Read intents from standard input, one JSON object a line
-    #[arg(value_name = "-", group = "targets", value_parser = ["-"], hide_possible_values = true)]
-    stdin: Option<String>,
+    #[arg(value_name = "-", group = "targets", value_parser = dash)]
+    stdin: Option<()>,
     /// Delete from --redis-url now, without Kafka: no retries, no second delete, no other group
     #[arg(long)]
     direct: bool,
+}
+
+fn dash(word: &str) -> Result<(), &'static str> {
+    (word == "-").then_some(()).ok_or("give a key with --key, or a file of intents as `- < FILE`")
 }
 
 impl Invalidate {
@@ -49,7 +53,7 @@ impl Invalidate {
             route.send(vec![named]).await?;
             sent += 1;
         }
-        let mut lines = self.stdin.map(|_| input::lines(std::io::stdin()));
+        let mut lines = self.stdin.map(|()| input::lines(std::io::stdin()));
         while let Some(lines) = &mut lines
             && let Some(batch) = next_batch(lines).await
         {

@@ -32,7 +32,12 @@ pub fn refuse_unknown(command: &Command) -> anyhow::Result<()> {
     let settings = command.get_arguments().filter(|setting| setting.get_id() != "kafka_properties");
     let known: Vec<_> = settings.map(variable_of).collect();
     // Kubernetes sets these for each Service whose name starts with "unstale".
-    let is_service_link = |name: &str| name.ends_with("_SERVICE_HOST") || name.contains("_PORT");
+    let services: Vec<_> =
+        variables().filter_map(|(name, _)| name.strip_suffix("_SERVICE_HOST").map(String::from)).collect();
+    let is_service_link = |name: &str| {
+        let mut rests = services.iter().filter_map(|service| name.strip_prefix(service));
+        rests.any(|rest| rest.starts_with("_SERVICE_") || rest.starts_with("_PORT"))
+    };
     let is_unknown = |name: &String| {
         name.starts_with(PREFIX)
             && !(name.starts_with(KAFKA_PROPERTY_PREFIX) || known.contains(name) || is_service_link(name))

@@ -17,8 +17,8 @@ use crate::settings::Settings;
 const ORIGIN: &str = "unstale check";
 /// Lets a reader connect before the clock starts.
 const WARM_UP: Duration = Duration::from_millis(300);
-/// A running consumer commits far more often.
-const SILENCE: Duration = Duration::from_secs(15);
+/// A running consumer commits every two seconds.
+const SILENCE: Duration = Duration::from_secs(5);
 
 pub struct Canary {
     key: String,
@@ -219,8 +219,7 @@ impl Canary {
         }
         let (group, ours) = (&self.group, self.redis.name());
         let theirs = progress.redis.as_deref().unwrap_or("another Redis");
-        let is_alive =
-            progress.beat.is_some_and(|beat| beat.elapsed().unwrap_or_default() < SILENCE.min(self.patience));
+        let is_alive = progress.beat.is_some_and(|beat| beat.elapsed().unwrap_or_default() < SILENCE);
         Ok(if progress.next() > message.offset {
             Hop::Consumer.fault(
                 format_args!("group {group} deleted the canary from {theirs}, but it is still in {ours}"),
