@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 use serde_json::Value;
-use unstale_harness::{Cluster, Keyspace, MySql, PASSWORD, Postgres, Redis, Unstale, unique};
+use unstale_harness::{Cluster, Keyspace, MySql, PASSWORD, Postgres, Redis, Unstale, eventually, unique};
 use unstale_redis::redis;
 
 use crate::site::{Service, Site, example, repository_file};
@@ -83,6 +83,10 @@ async fn run_as_redis_users(site: &Site, keyspace: &impl Keyspace, path: &str) {
     site.ok(["invalidate", "--prefix=app:list:", "--field", "app:cart", "sku", "--tag=t"]).await;
     operate(&user("operator")).await;
     site.kafka.wait_committed(&site.group, &site.topic).await;
+    // Looks like a failover, and so makes the consumer read its markers.
+    nodes[0].run(&["DEBUG", "CHANGE-REPL-ID"]).await;
+    let calls = async || nodes[0].query::<String>(&["INFO", "commandstats"]).await;
+    eventually("the markers to be read", || async { calls().await.contains("hgetall") }).await;
     assert!(consumer.terminate().await.success());
     site.letters(0).await;
     for node in nodes {
