@@ -88,6 +88,15 @@ kinds! {
     /// The auditor found a cached value that the database contradicts.
     StaleEntry = "stale_entry", None,
         "Find the write path that changes this value without an intent for its key.";
+    /// Capture is running, but late or not reading.
+    CaptureStalled = "capture_stalled", Blip,
+        "Run `unstale check`, which says what capture is waiting for.";
+    /// Part of the database's log is gone, or can't be read.
+    LogLost = "log_lost", None,
+        "Run `unstale capture resume`, which deletes the rules' keys and goes on from the present.";
+    /// A rule could not name all the keys that a change made stale.
+    RuleFailed = "rule_failed", None,
+        "Change what the message says, then delete what was missed with `unstale rules clear TABLE`.";
     /// Someone is testing that alerts arrive.
     Test = "test", None,
         "Nothing: this is a test.";

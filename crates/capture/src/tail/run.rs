@@ -1,0 +1,68 @@
+//! Keeps following the log whatever fails, and says what does.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use unstale_core::{AlertKind, Alerts};
+use unstale_kafka::Role;
+
+use super::{Capture, Sink};
+use crate::Error;
+
+const RETRY_AFTER: Duration = Duration::from_millis(500);
+
+impl Capture {
+    /// Follows the log until `shutdown`, or stands by while another copy does. It waits for servers that
+    /// are down, and fails only if something is misconfigured when it starts.
+    ///
+    /// It may be stopped at any moment: the position moves only after Kafka has confirmed.
+    pub async fn run(&self, alerts: Alerts, shutdown: CancellationToken) -> Result<(), Error> {
+        let (kafka, sink) = (&self.context.kafka, Sink::new(self.context.clone(), Some(alerts.clone())));
+        let work = async {
+            kafka.wait_ready().await?;
+            sink.publisher.warm_up();
+            tokio::select! {
+                never = kafka.keep_watch(Role::Capture, &sink.publisher, &self.context.groups, &alerts) => match never {},
+                error = self.keep_following(&sink) => Err(error),
+            }
+        };
+        shutdown.run_until_cancelled(work).await.unwrap_or(Ok(()))
+    }
+
+    async fn keep_following(&self, sink: &Sink) -> Error {
+        loop {
+            match self.verify().await {
+                Ok(()) | Err(Error::LogLost(_)) => break,
+                Err(error @ Error::Misconfigured(_)) => return error,
+                Err(error) => sink.enter(Err(error)),
+            }
+            sleep(RETRY_AFTER).await;
+        }
+        let follow = async {
+            loop {
+                let result = self.log.follow(sink).await;
+                sink.enter(result.map(|()| false));
+                sleep(RETRY_AFTER).await;
+            }
+        };
+        let never: Infallible =
+            tokio::select! { never = follow => never, never = self.keep_verifying(sink) => never };
+        match never {}
+    }
+
+    /// A migration can break a rule, or make a table that the log leaves out, with no event to show it.
+    async fn keep_verifying(&self, sink: &Sink) -> Infallible {
+        loop {
+            sleep(sink.stalled_after()).await;
+            match self.verify().await {
+                Ok(()) => sink.report(AlertKind::RuleFailed, &self.context.server, None),
+                Err(Error::Misconfigured(cause)) => {
+                    sink.report(AlertKind::RuleFailed, &self.context.server, Some(cause))
+                }
+                Err(_) => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Where a tail's intents, alerts and metrics go.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+use tokio::time::sleep;
+use unstale_core::{AlertKind, Alerts, Intent};
+use unstale_kafka::{Meta, Outgoing, Publisher, SendError};
+
+use super::Context;
+use crate::{Error, Outcome};
+
+pub(super) struct Sink {
+    pub context: Arc<Context>,
+    pub publisher: Publisher,
+    /// `None` in a command that ends, and so reports by failing.
+    alerts: Option<Alerts>,
+    /// Whether it is reading or standing by, or else why it is doing neither.
+    state: Mutex<Option<Result<bool, Error>>>,
+}
+
+impl Sink {
+    pub fn new(context: Arc<Context>, alerts: Option<Alerts>) -> Self {
+        Self { publisher: context.kafka.publisher(), context, alerts, state: Mutex::default() }
+    }
+
+    pub fn stalled_after(&self) -> Duration {
+        self.alerts.as_ref().map(Alerts::config).unwrap_or_default().stalled_after
+    }
+
+    pub fn report(&self, kind: AlertKind, subject: &str, problem: Option<String>) {
+        self.alerts.iter().for_each(|alerts| alerts.report(kind, subject, problem.as_ref()));
+    }
+
+    /// Notes that this copy now reads the log (`true`), stands by, or fails.
+    pub fn enter(&self, state: Result<bool, Error>) {
+        let Context { server, name, .. } = &*self.context;
+        let (mut unreachable, mut lost, mut stalled) = (None, None, None);
+        match state.clone() {
+            Err(Error::Unreachable(cause)) => unreachable = Some(cause),
+            Err(Error::LogLost(cause)) => lost = Some(cause),
+            Err(error) => stalled = Some(error.to_string()),
+            Ok(_) => {}
+        }
+        self.report(AlertKind::DatabaseUnreachable, server, unreachable);
+        self.report(AlertKind::LogLost, name, lost);
+        self.report(AlertKind::CaptureStalled, name, stalled);
+        metrics::gauge!("unstale_capture_active").set(u8::from(state == Ok(true)));
+        if self.state.lock().replace(state.clone()).as_ref() != Some(&state) {
+            match state {
+                Ok(true) => tracing::info!("capturing the changes of {server}"),
+                Ok(false) => tracing::info!("standing by: another capture named {name} is reading {server}"),
+                Err(error) => tracing::warn!("{error}"),
+            }
+        }
+    }
+
+    /// Returns once Kafka has the intent, however long that takes.
+    pub async fn send(&self, outcome: Outcome, rows: u64, committed: Option<SystemTime>) {
+        outcome.problem.iter().for_each(|problem| self.fail(problem));
+        let mut parts = vec![without_repeats(outcome.intent)];
+        while self.deliver(&mut parts, committed).await.is_err() {
+            // The publisher remembers why, for the alert.
+            sleep(Duration::from_millis(200)).await;
+        }
+        let lag = committed.and_then(|time| time.elapsed().ok()).unwrap_or_default();
+        let late = (lag > self.stalled_after()).then(|| format!("capture is {}s behind", lag.as_secs()));
+        self.report(AlertKind::CaptureStalled, &self.context.name, late);
+        metrics::gauge!("unstale_capture_lag_seconds").set(lag);
+        metrics::counter!("unstale_capture_rows_total").increment(rows);
+    }
+
+    /// Sends the delete of every key of every rule.
+    pub async fn clear_all(&self) -> Result<(), Error> {
+        self.deliver(&mut vec![self.context.rules.clear_all().intent], None).await
+    }
+
+    /// Leaves in `parts` what Kafka has not confirmed.
+    async fn deliver(&self, parts: &mut Vec<Intent>, created: Option<SystemTime>) -> Result<(), Error> {
+        parts.retain(|part| !part.is_empty());
+        while let Some(part) = parts.pop() {
+            let (json, limit) = (part.to_json(), self.publisher.max_payload());
+            if json.len() > limit && part.len() > 1 {
+                parts.extend(part.split(limit));
+                continue;
+            }
+            let mut meta = Meta::from_origin(format!("capture of {}", self.context.server));
+            meta.created = created.or(meta.created);
+            match self.publisher.send(&Outgoing::intent(json.as_bytes(), &meta)).await {
+                Ok(()) => metrics::counter!("unstale_capture_intents_total").increment(1),
+                Err(SendError::TooLarge) if part.len() > 1 => parts.extend(part.split(json.len() / 2)),
+                Err(error @ SendError::TooLarge) => {
+                    self.fail(&format!("a key of {} bytes was left: {error}", json.len()))
+                }
+                Err(SendError::Busy) => {
+                    parts.push(part);
+                    sleep(Duration::from_millis(10)).await;
+                }
+                Err(SendError::Failed(error)) => {
+                    parts.push(part);
+                    return Err(error.into());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn fail(&self, problem: &str) {
+        metrics::counter!("unstale_capture_problems_total").increment(1);
+        self.alerts
+            .iter()
+            .for_each(|alerts| alerts.event(AlertKind::RuleFailed, &self.context.name, problem));
+    }
+}
+
+/// A hot row, or a template with no column, is named many times in one batch.
+fn without_repeats(mut intent: Intent) -> Intent {
+    let Intent { keys, prefixes, tags, fields, .. } = &mut intent;
+    for list in [keys, prefixes, tags].into_iter().chain(fields.values_mut()) {
+        list.sort_unstable();
+        list.dedup();
+    }
+    intent
+}
