@@ -42,3 +42,10 @@ pub enum Error {
     #[error(transparent)]
     Kafka(#[from] unstale_kafka::Error),
 }
+
+impl Error {
+    /// Whether the same call may work later with nothing changed on this side.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::Kafka(unstale_kafka::Error::Unreachable(_)))
+    }
+}

@@ -21,7 +21,8 @@ const UPKEEP: Duration = Duration::from_secs(1);
 
 /// The conditions under which a process can't do its own work. The others are about its neighbours or its
 /// backlog, and must not hold up the rollout that may cure them.
-const DISABLING: [AlertKind; 4] = [
+const DISABLING: [AlertKind; 5] = [
+    AlertKind::LogLost,
     AlertKind::RedisUnreachable,
     AlertKind::KafkaUnreachable,
     AlertKind::DatabaseUnreachable,

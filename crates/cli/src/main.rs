@@ -1,6 +1,7 @@
 //! The `unstale` command: reads the settings, and wires the libraries to signals, logs, metrics and alerts.
 
 mod alerts;
+mod capture;
 mod commands;
 mod endpoint;
 mod input;

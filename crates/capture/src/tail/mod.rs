@@ -18,7 +18,7 @@ use unstale_kafka::Kafka;
 use url::Url;
 
 use self::sink::Sink;
-use crate::{Error, Outcome, Rules};
+use crate::{Error, Rules};
 
 /// PostgreSQL's limit on a name.
 const MAX_NAME_BYTES: usize = 63;
@@ -124,6 +124,11 @@ impl Capture {
         Ok(Self { context, log })
     }
 
+    /// The database's address and name, without credentials.
+    pub fn server(&self) -> &str {
+        &self.context.server
+    }
+
     /// The name of its slot or stored position.
     pub fn name(&self) -> &str {
         &self.context.name
@@ -158,11 +163,11 @@ impl Capture {
         Ok(self.context.rules.clear_all().problem)
     }
 
-    /// What a TRUNCATE of `table` deletes, given the column types in the database.
-    pub async fn clear(&self, table: &str) -> Result<Outcome, Error> {
+    /// Teaches the rules their columns' types, so that [`Rules::clear`] can tell their keys from others.
+    pub async fn learn_types(&self) -> Result<(), Error> {
         match self.log.verify_rules().await {
-            Ok(()) | Err(Error::Misconfigured(_)) => Ok(self.context.rules.clear(table)),
-            Err(error) => Err(error),
+            Err(Error::Misconfigured(_)) => Ok(()),
+            result => result,
         }
     }
 

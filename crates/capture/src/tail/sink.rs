@@ -22,6 +22,8 @@ pub(super) struct Sink {
 
 impl Sink {
     pub fn new(context: Arc<Context>, alerts: Option<Alerts>) -> Self {
+        // Prometheus sees no increase in a series that begins with its first event.
+        metrics::counter!("unstale_capture_problems_total").increment(0);
         Self { publisher: context.kafka.publisher(), context, alerts, state: Mutex::default() }
     }
 

@@ -5,13 +5,23 @@ use crate::service::Service;
 use crate::settings::Settings;
 
 #[derive(clap::Args)]
-pub struct Consume {}
+pub struct Consume {
+    /// Delete and commit nothing: show for each rule how many keys of the latest messages are in Redis
+    #[arg(long)]
+    dry_run: bool,
+}
 
 impl Consume {
     pub async fn run(self, settings: &Settings) -> anyhow::Result<()> {
+        if self.dry_run {
+            return crate::capture::dry_run::run(settings).await;
+        }
         let (kafka, redis, replicas) = (settings.kafka()?, settings.redis()?, Replicas::new(settings)?);
         let service = Service::start("consume", settings).await?;
         let mut consumer = Consumer::new(kafka.clone(), redis.clone(), config(settings));
+        if let Some(decoder) = settings.decoder()? {
+            consumer = consumer.with_decoder(decoder);
+        }
         if let Some(replicas) = replicas.clone() {
             consumer = consumer.with_gate(replicas);
         }

@@ -8,20 +8,26 @@ mod health;
 mod invalidate;
 mod relay;
 mod setup;
-mod status;
+pub mod status;
 mod tail;
 mod why;
 
+use crate::capture::{CaptureCommand, RulesCommand};
 use crate::settings::Settings;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Create the outbox table and the topics; safe to repeat
+    /// Create the outbox table, the topics and what capture needs; safe to repeat
     Setup(setup::Setup),
     /// Send the outbox to Kafka, for writers that don't embed a relay
     Relay,
     /// Delete from Redis what the intents name; run as many as you like
     Consume(consume::Consume),
+    /// Follow the binlog or WAL, and send what the rules make of it to Kafka
+    Capture(CaptureCommand),
+    /// Try the rules on a file of events, or delete a table's keys
+    #[command(subcommand)]
+    Rules(RulesCommand),
     /// Send intents by hand
     Invalidate(invalidate::Invalidate),
     /// Look at open dead letters, and replay or discard them
@@ -47,6 +53,8 @@ impl Command {
             Self::Setup(command) => command.run(settings).await,
             Self::Relay => relay::run(settings).await,
             Self::Consume(command) => command.run(settings).await,
+            Self::Capture(command) => command.run(settings).await,
+            Self::Rules(command) => command.run(settings).await,
             Self::Invalidate(command) => command.run(settings).await,
             Self::Dlq(command) => command.run(settings).await,
             Self::Check(command) => command.run(settings).await,

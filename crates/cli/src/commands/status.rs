@@ -9,6 +9,7 @@ use unstale_kafka::{Kafka, PartitionProgress};
 use unstale_producer::Store;
 use unstale_redis::Redis;
 
+use crate::capture;
 use crate::output::{self, ago, count, span};
 use crate::settings::Settings;
 
@@ -27,14 +28,20 @@ pub struct Part {
 
 impl Status {
     pub async fn run(self, settings: &Settings) -> anyhow::Result<()> {
-        let (store, kafka, client) = (settings.outbox()?, settings.kafka()?, settings.redis()?);
-        let (outbox, consumer, letters, redis) = tokio::join!(
-            outbox(store),
+        let (store, kafka, client) = (settings.outbox_in_use().await?, settings.kafka()?, settings.redis()?);
+        let (outbox, capture, sources, consumer, letters, redis) = tokio::join!(
+            outbox(store, settings),
+            capture::status::capture(settings),
+            capture::status::sources(settings),
             consumer(&kafka, &settings.group),
             dead_letters(&kafka, &settings.group),
             redis(&client)
         );
-        let parts = [("outbox", outbox), ("consumer", consumer), ("dead_letters", letters), ("redis", redis)];
+        let optional = [("capture", capture), ("sources", sources)].into_iter();
+        let parts = [("outbox", outbox)]
+            .into_iter()
+            .chain(optional.filter_map(|(name, part)| Some((name, part.transpose()?))))
+            .chain([("consumer", consumer), ("dead_letters", letters), ("redis", redis)]);
         let (mut rows, mut members, mut result) = (Vec::new(), Map::new(), Ok(()));
         for (name, part) in parts {
             let Part { text, json } = part.unwrap_or_else(|error| {
@@ -50,9 +57,11 @@ impl Status {
     }
 }
 
-async fn outbox(store: Option<Store>) -> anyhow::Result<Part> {
+async fn outbox(store: Option<Store>, settings: &Settings) -> anyhow::Result<Part> {
     let Some(store) = store else {
-        return Ok(Part { text: "none: there is no --database-url".into(), json: Value::Null });
+        let text =
+            if settings.database_url.is_some() { "not in use" } else { "none: there is no --database-url" };
+        return Ok(Part { text: text.into(), json: Value::Null });
     };
     let (backlog, relay) = (store.backlog().await?, store.lease_holder().await?);
     store.close().await;

@@ -46,7 +46,7 @@ pub async fn for_redis(redis: &Redis, alerts: &Alerts) -> anyhow::Result<()> {
     Ok(until_up("Redis", (AlertKind::RedisUnreachable, redis.name()), alerts, call, is_passing).await?)
 }
 
-async fn until_up<T, E: Display>(
+pub async fn until_up<T, E: Display>(
     server: &str,
     (kind, subject): (AlertKind, &str),
     alerts: &Alerts,

@@ -39,6 +39,18 @@ impl File {
         Ok(properties)
     }
 
+    /// Takes each `[[name]]`.
+    pub fn take_tables<T: serde::de::DeserializeOwned>(&mut self, name: &str) -> anyhow::Result<Vec<T>> {
+        let Value::Array(tables) = self.table.remove(name).unwrap_or(Value::Array(Vec::new())) else {
+            bail!("write `{name}` with two pairs of brackets: [[{name}]]");
+        };
+        let read = |(table, number): (Value, usize)| {
+            let one_line = |error: toml::de::Error| error.to_string().trim().replace('\n', " ");
+            table.try_into().map_err(|error| anyhow!("[[{name}]] number {number}: {}", one_line(error)))
+        };
+        tables.into_iter().zip(1..).map(read).collect()
+    }
+
     /// The rest, as their flags would be written.
     pub fn settings(&self) -> impl Iterator<Item = (&str, anyhow::Result<String>)> {
         self.table.iter().map(|(name, value)| (name.as_str(), text(name, value)))

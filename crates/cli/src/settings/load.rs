@@ -24,11 +24,13 @@ pub fn load() -> anyhow::Result<Cli> {
 
 fn parse_over(mut file: File, mut command: Command) -> anyhow::Result<Cli> {
     let mut properties = file.take_kafka_properties()?;
+    let (rules, sources) =
+        (unstale_capture::Rules::new(file.take_tables("rule")?)?, file.take_tables("source")?);
     let known: Vec<_> = command.get_arguments().map(|setting| setting.get_id().to_string()).collect();
     let known = known.iter().map(String::as_str).filter(|name| *name != "config");
     for (name, value) in file.settings() {
         if !known.clone().any(|known| known == name) {
-            return Err(unknown(name, known));
+            return Err(unknown(name, known.chain(["rule", "source"])));
         }
         let value = value?;
         if !value.is_empty() {
@@ -38,6 +40,7 @@ fn parse_over(mut file: File, mut command: Command) -> anyhow::Result<Cli> {
     let mut cli = parse(command)?;
     properties.extend(environment::kafka_properties());
     cli.settings.kafka_properties.splice(..0, properties);
+    (cli.settings.rules, cli.settings.sources) = (rules, sources);
     Ok(cli)
 }
 

@@ -23,7 +23,7 @@ const PROCESS: &str = "Process";
 
 #[derive(clap::Args)]
 pub struct Settings {
-    /// The database that holds the outbox: postgres://… or mysql://…
+    /// The database with the outbox, or whose log is captured: postgres://… or mysql://…
     #[arg(long, value_name = "URL", help_heading = DATABASE)]
     pub database_url: Option<Secret>,
     /// The outbox's schema, where that is not the connection's own
@@ -33,6 +33,15 @@ pub struct Settings {
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = duration)]
     #[arg(help_heading = DATABASE, hide_short_help = true)]
     pub database_timeout: Duration,
+    /// Names capture's slot or stored position [default: unstale_<database>]
+    #[arg(long, value_name = "NAME", help_heading = DATABASE, hide_short_help = true)]
+    pub capture_name: Option<String>,
+    /// Each `[[rule]]` in the file.
+    #[arg(skip)]
+    pub rules: unstale_capture::Rules,
+    /// Each `[[source]]` in the file.
+    #[arg(skip)]
+    pub sources: Vec<unstale_capture::SourceConfig>,
 
     /// Brokers to start from, separated by commas
     #[arg(long, value_name = "HOST:PORT", default_value = "localhost:9092", help_heading = KAFKA)]

@@ -31,12 +31,12 @@ pub struct Canary {
 }
 
 impl Canary {
-    pub fn new(settings: &Settings, patience: Duration) -> anyhow::Result<Self> {
+    pub async fn new(settings: &Settings, patience: Duration) -> anyhow::Result<Self> {
         let kafka = settings.kafka()?;
         Ok(Self {
             key: format!("unstale:check:{:016x}", fastrand::u64(..)),
             patience,
-            outbox: settings.outbox()?,
+            outbox: settings.outbox_in_use().await?,
             group: settings.group.clone(),
             inspector: kafka.group_inspector(&settings.group),
             redis: settings.redis()?,

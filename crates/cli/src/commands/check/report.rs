@@ -91,6 +91,10 @@ impl Report {
         self.hops.insert(hop, Ok((time, detail.to_string())));
     }
 
+    pub fn pass_if_skipped(&mut self, hop: Hop, time: Duration, detail: impl Display) {
+        self.hops.entry(hop).or_insert(Ok((time, detail.to_string())));
+    }
+
     pub fn fail(&mut self, fault: Fault) {
         self.hops.insert(fault.hop, Err(fault));
     }

@@ -28,10 +28,10 @@ pub struct Why {
 
 impl Why {
     pub async fn run(self, settings: &Settings) -> anyhow::Result<()> {
-        let (outbox, kafka, redis) = (settings.outbox()?, settings.kafka()?, settings.redis()?);
+        let (outbox, kafka, redis) = (settings.outbox_in_use().await?, settings.kafka()?, settings.redis()?);
         let key = Key::from(self.key.as_encoded_bytes());
         // In the order that an intent moves, so that one that moves meanwhile is seen further on.
-        let mut search = Search::new(&key);
+        let mut search = Search::new(&key, settings.decoder()?);
         let in_outbox = search.outbox(outbox).await;
         let in_kafka = search.kafka(&kafka, &settings.group, self.since).await;
         let (traces, is_cached) = (search.finish(), is_cached(&redis, &key).await);
@@ -50,6 +50,16 @@ impl Why {
                 time(self.since),
                 cached.map_or("", |cached| if cached { "It is in Redis. " } else { "It is not in Redis. " }),
             ))?;
+        }
+        // What capture has not read yet is in no place that can be searched.
+        if let Some(capture) = settings.capture_in_use().await?.filter(|_| !self.json) {
+            let status = capture.status().await.map_err(crate::capture::with_advice)?;
+            if !status.running {
+                let (behind, unit) = (status.behind, status.unit);
+                output::line(format_args!(
+                    "Capture is not running, so a later write may be among the {behind} {unit} of log that it has not read."
+                ))?;
+            }
         }
         searched.and(is_cached.map(drop))
     }

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use unstale_consumer::{DeadLetters, LetterId};
+use unstale_capture::Sources;
+use unstale_consumer::{Cause, DeadLetters, Decoder, LetterId};
 use unstale_core::Intent;
 use unstale_kafka::{Edge, Kafka, Message, Offsets, Partition};
 use unstale_producer::Store;
@@ -45,12 +46,13 @@ impl State {
 
 pub struct Search<'a> {
     key: &'a [u8],
+    sources: Option<Sources>,
     traces: Vec<Trace>,
 }
 
 impl<'a> Search<'a> {
-    pub fn new(key: &'a [u8]) -> Self {
-        Self { key, traces: Vec::new() }
+    pub fn new(key: &'a [u8], sources: Option<Sources>) -> Self {
+        Self { key, sources, traces: Vec::new() }
     }
 
     pub async fn outbox(&mut self, outbox: Option<Store>) -> anyhow::Result<()> {
@@ -80,7 +82,10 @@ impl<'a> Search<'a> {
 
     pub async fn kafka(&mut self, kafka: &Kafka, group: &str, since: SystemTime) -> anyhow::Result<()> {
         let inspector = kafka.group_inspector(group);
-        let progress = inspector.progress(kafka.topic()).await?;
+        let mut progress = inspector.progress(kafka.topic()).await?;
+        for topic in self.sources.iter().flat_map(Decoder::topics) {
+            progress.extend(inspector.progress(&topic).await?);
+        }
         let progress: BTreeMap<_, _> = progress.into_iter().map(|own| (own.partition.clone(), own)).collect();
         // After the commits, since a letter is written before its message is committed.
         let failed = self.letters(kafka, group).await?;
@@ -97,23 +102,30 @@ impl<'a> Search<'a> {
             if message.meta.group.is_some() {
                 continue;
             }
-            let Some((targets, is_partial)) = self.mention(message.payload.as_deref().unwrap_or_default())
-            else {
-                continue;
+            let (topic, payload) = (&message.partition.topic, message.payload.as_deref().unwrap_or_default());
+            let is_event = **topic != *kafka.topic();
+            let mention = if is_event {
+                self.in_event(topic, message.key.as_deref(), payload)
+            } else {
+                self.mention(payload)
             };
+            let Some((targets, is_partial)) = mention else { continue };
             let written = message.created().unwrap_or(UNIX_EPOCH);
             let Message { partition, offset, meta, .. } = message;
             let (own, place) = (&progress[&partition], format!("{partition}:{offset}"));
+            let origin = meta.origin.or_else(|| is_event.then(|| partition.topic.to_string()));
             let state = match offset < own.next() {
                 _ if failed.contains(&(partition, offset)) => continue,
                 // Its letter has been discarded, and it deleted nothing.
-                true if Intent::from_json(message.payload.as_deref().unwrap_or_default()).is_err() => {
+                true if !is_event
+                    && Intent::from_json(message.payload.as_deref().unwrap_or_default()).is_err() =>
+                {
                     continue;
                 }
                 true => State::Applied { redis: own.redis.clone() },
                 false => State::InKafka,
             };
-            let (origin, traceparent) = (meta.origin, meta.traceparent);
+            let traceparent = meta.traceparent;
             self.add(Trace { written, origin, traceparent, place, targets, is_partial, state });
         }
         Ok(())
@@ -125,6 +137,10 @@ impl<'a> Search<'a> {
         letters.refresh().await?;
         let mut open = letters.open();
         while let Some(letter) = open.next().await? {
+            // The keys that such an event did give have been deleted, which the search of its topic shows.
+            if letter.cause == Cause::Malformed && *letter.source.topic != *kafka.topic() {
+                continue;
+            }
             let Some((targets, is_partial)) = self.mention(&letter.payload) else { continue };
             let (id, written) = (letter.id(), letter.created.unwrap_or(letter.first_failed));
             let (place, state) = (format!("letter {id}"), State::DeadLetter { id, reason: letter.reason });
@@ -137,12 +153,20 @@ impl<'a> Search<'a> {
 
     /// If a message concerns the key: what it says in a few words, and whether it names only fields of it.
     fn mention(&self, payload: &[u8]) -> Option<(String, bool)> {
-        let Ok(mut intent) = Intent::from_json(payload) else {
+        let Ok(intent) = Intent::from_json(payload) else {
             let quoted = format!("\"{}\"", String::from_utf8_lossy(self.key));
             return String::from_utf8_lossy(payload)
                 .contains(&quoted)
                 .then(|| (clipped(payload, 100), false));
         };
+        self.in_intent(intent)
+    }
+
+    fn in_event(&self, topic: &str, key: Option<&[u8]>, payload: &[u8]) -> Option<(String, bool)> {
+        self.in_intent(self.sources.as_ref()?.decode(topic, key, Some(payload)).intent)
+    }
+
+    fn in_intent(&self, mut intent: Intent) -> Option<(String, bool)> {
         let targets = intent.covers(self.key).then(|| output::targets(&intent))?;
         intent.fields.clear();
         Some((targets, !intent.covers(self.key)))
