@@ -59,7 +59,7 @@ fn ratio(ours: Option<f64>, other: Option<f64>) -> Option<f64> {
 }
 
 fn row(name: &str, value: Option<f64>, bound: Bound) {
-    let Some(value) = value else { return };
+    let Some(value) = value.filter(|value| value.is_finite()) else { return };
     let (sign, bound, met) = match bound {
         AtMost(bound) => ("≤", bound, value <= bound),
         AtLeast(bound) => ("≥", bound, value >= bound),

@@ -88,7 +88,7 @@ async fn a_tiny_benchmark_measures_every_target() {
     bench.args(["--stacks=floor,peer-tuned,commit,insert,capture", "--plot"]).arg(folder.join("plot.svg"));
     let report = output_of("the benchmark", bench).await;
     for target in
-        ["Outbox::commit at 100/s, p99", "INSERT, draining", "capture, peak memory", "commit rate with"]
+        ["Outbox::commit at 100/s, p99", "INSERT, peak memory", "capture, peak memory", "commit rate with"]
     {
         assert!(report.contains(target), "{target:?} is not in:\n{report}");
     }

@@ -102,6 +102,11 @@ impl Bench<'_> {
                 cluster.fill((0..keys).map(key)).await;
                 Counter::of(cluster.nodes()).await
             }
+            // Redis would cut the names that it makes itself at 127 bytes.
+            None if twist == Twist::LongKeys => {
+                redis.fill((0..keys).map(key)).await;
+                Counter::of([redis]).await
+            }
             None => {
                 populate(redis, &prefix, keys).await;
                 Counter::of([redis]).await

@@ -11,6 +11,8 @@ use crate::stage::Stage;
 const TEAPOT: i64 = 1;
 const SAMOVAR: i64 = 3;
 const PRODUCTS: [i64; 3] = [1, 2, 3];
+/// The whole message, since the relay's queries have the word in them too.
+const COMMIT: &[u8] = b"Q\0\0\0\x0bCOMMIT\0";
 
 pub async fn tell() {
     println!("Starting the shop in examples/shop, two consumers, and their servers.");
@@ -50,7 +52,7 @@ async fn rollback(stage: &Stage) {
 async fn crash(stage: &Stage) {
     println!("\n3. The shop is killed between commit and send");
     // The shop never hears that its commit succeeded, so it can't have sent anything.
-    stage.link.hold_replies_to("COMMIT");
+    stage.link.hold_replies_to(COMMIT);
     tokio::select! {
         () = stage.set_price(TEAPOT, 1700) => panic!("the shop heard of its commit"),
         () = eventually("the commit", || async { stage.price_in_database(TEAPOT).await == 1700 }) => {}
