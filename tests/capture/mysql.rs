@@ -165,6 +165,26 @@ async fn follows_a_replica_and_keeps_its_place_when_moved_to_another_server() {
     }
 }
 
+#[tokio::test]
+#[ignore = "slow: needs servers of its own"]
+async fn the_second_delete_waits_until_a_replica_has_the_gtid() {
+    for builder in both() {
+        let primary = builder.start().await;
+        let (db, replica) = (Db::MySql(primary.main()).with_users().await, primary.replica().await);
+        let site = Site::on(&db, USERS).await.with("UNSTALE_REPLICAS", replica.url());
+        let site = site.with("UNSTALE_SECOND_DELETE", "200ms").with("UNSTALE_ALERT_STALLED_AFTER", "3s");
+        let _running = site.start().await;
+        replica.pause_replay().await;
+        site.clears(&db, "insert into users values (1, null, '')", &["user:1"]).await;
+        // A reader caches what the replica still says.
+        site.redis.fill(["user:1"]).await;
+        site.alert("replica_behind").await;
+        assert!(site.redis.exists("user:1").await, "the second delete did not wait");
+        replica.resume_replay().await;
+        site.redis.wait_gone(["user:1"]).await;
+    }
+}
+
 /// Semi-synchronous replication with no replica holds a commit after the binlog has it.
 #[tokio::test]
 #[ignore = "slow: needs servers of its own"]

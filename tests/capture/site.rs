@@ -88,7 +88,7 @@ pub struct Site {
     pub topic: String,
     pub group: String,
     pub unstale: Unstale,
-    pub folder: Scratch,
+    _folder: Scratch,
 }
 
 impl Site {
@@ -107,7 +107,7 @@ impl Site {
             .env("UNSTALE_GROUP", &group)
             .env("UNSTALE_ALERT_WEBHOOK", webhook.url())
             .env("UNSTALE_SECOND_DELETE", "off");
-        Self { kafka, redis, webhook, topic, group, unstale, folder }
+        Self { kafka, redis, webhook, topic, group, unstale, _folder: folder }
     }
 
     /// Before `unstale setup`.

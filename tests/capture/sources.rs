@@ -77,6 +77,7 @@ async fn three_formats_are_read_beside_the_topic_of_intents() {
 #[tokio::test]
 async fn a_missing_old_value_is_a_letter_and_the_other_keys_go() {
     let (site, [_, topic, _]) = site(USERS).await;
+    site.ok(["setup"]).await;
     let _consumer = site.unstale.spawn(["consume"]);
     site.redis.fill(["user:1", "email:b", "user:2", "email:"]).await;
     let events = [

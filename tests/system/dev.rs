@@ -32,6 +32,15 @@ const HAPPY_END: &str = "0 stale keys, 0 rows in the outbox, 0 open dead letters
 
 #[tokio::test]
 #[ignore = "slow: tells the whole story"]
+async fn the_mysql_demo_clears_keys_with_a_plain_update() {
+    let mut demo = program("demo");
+    demo.arg("--mysql");
+    let story = output_of("the demo", demo).await;
+    assert!(story.contains("user:1 is gone") && story.contains("user:session:9 is still there"), "{story}");
+}
+
+#[tokio::test]
+#[ignore = "slow: starts servers"]
 async fn the_demo_ends_with_no_stale_key() {
     let story = output_of("the demo", program("demo")).await;
     for told in ["The key is gone after", "`dead_letters`", "now shows $15.00", HAPPY_END] {

@@ -38,7 +38,12 @@ pub fn start(settings: &Settings) -> anyhow::Result<()> {
 
 /// Says in one line why the command failed, whatever the log level.
 pub fn last_words(error: &anyhow::Error) {
-    let message = printable(causes(error.as_ref()));
+    let message = causes(error.as_ref());
+    // Capture lists every fault in the rules, with statements and rules to paste.
+    let message = match error.is::<unstale_capture::Error>() {
+        true => message.lines().map(printable).collect::<Vec<_>>().join("\n"),
+        false => printable(message),
+    };
     let line = match FORMAT.get() {
         Some(LogFormat::Json) => {
             let timestamp = crate::output::time(std::time::SystemTime::now());

@@ -1,6 +1,7 @@
 //! `./dev demo`. The harness stops the servers however it ends, so Ctrl-C needs no handling.
 
 mod broker;
+mod mysql;
 mod stage;
 mod story;
 
@@ -9,10 +10,13 @@ use clap::Parser;
 /// Runs the shop example through a crash and an outage, and tells what happens.
 #[derive(Parser)]
 #[command(name = "./dev demo")]
-struct Options {}
+struct Options {
+    /// Show capture instead: a plain UPDATE in the mysql client clears a key
+    #[arg(long)]
+    mysql: bool,
+}
 
 #[tokio::main]
 async fn main() {
-    let Options {} = Options::parse();
-    story::tell().await;
+    if Options::parse().mysql { mysql::tell().await } else { story::tell().await }
 }

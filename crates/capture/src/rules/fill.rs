@@ -37,13 +37,14 @@ impl Rule {
             (_, None) => Operation::Delete,
             _ => Operation::Update,
         };
-        if !self.applies_on(operation)
-            || self.config.columns.is_some() && (0..self.columns.len()).all(is_same)
-        {
+        let is_update = operation == Operation::Update;
+        let is_irrelevant =
+            is_update && self.config.columns.is_some() && (0..self.columns.len()).all(is_same);
+        if is_irrelevant || !self.applies_on(operation) {
             return;
         }
         for target in &self.targets {
-            let has_moved = !target.templates().flat_map(Template::columns).all(is_same);
+            let has_moved = !is_update || !target.templates().flat_map(Template::columns).all(is_same);
             for row in old.into_iter().chain(new.filter(|_| has_moved)) {
                 // A NULL builds no key, so it doesn't matter what else is unknown.
                 if target.templates().flat_map(Template::columns).any(|column| row[column] == Cell::Null) {

@@ -54,6 +54,15 @@ fn an_update_counts_unless_the_listed_columns_are_known_to_be_unchanged() {
 }
 
 #[test]
+fn a_template_with_no_column_is_deleted_by_every_insert_and_delete() {
+    for rule in ["keys = ['count']", "keys = ['count']\ncolumns = []"] {
+        assert_eq!(change(rule, None, Some(&[])).intent, Intent::key("count"));
+        assert_eq!(change(rule, Some(&[]), None).intent, Intent::key("count"));
+    }
+    assert_eq!(change("keys = ['count']", Some(&[]), Some(&[])).intent, Intent::key("count"));
+}
+
+#[test]
 fn writes_keys_as_java_serializes_them() {
     let rule = "serializer = 'java'\nkeys = ['u:{id}']\nprefixes = ['list:{id}:']";
     let intent = change(rule, None, Some(&[Value("é\0😀".as_bytes())])).intent;

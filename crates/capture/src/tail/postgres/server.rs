@@ -46,6 +46,8 @@ impl Server {
             let found = self.url.query_pairs().find(|(name, _)| names.contains(&&**name));
             found.map(|(_, path)| PathBuf::from(&*path))
         };
+        let host = options.get_socket().map_or(options.get_host().into(), |path| path.to_string_lossy());
+        let (user, host) = (options.get_username(), host.trim_matches(['[', ']']));
         let tls = TlsConfig {
             mode: match options.get_ssl_mode() {
                 PgSslMode::Disable | PgSslMode::Allow => SslMode::Disable,
@@ -57,14 +59,13 @@ impl Server {
             ca_pem_path: file(&["sslrootcert", "ssl-root-cert", "ssl-ca"]),
             client_cert_pem_path: file(&["sslcert", "ssl-cert"]),
             client_key_pem_path: file(&["sslkey", "ssl-key"]),
-            sni_hostname: None,
+            // The client verifies an IP address only if it is given here.
+            sni_hostname: Some(host.into()),
         };
         // The options show their password only in a URL, which they can't build for every host.
         let url = options.clone().host("localhost").to_url_lossy();
         let password =
             percent_encoding::percent_decode_str(url.password().unwrap_or_default()).decode_utf8_lossy();
-        let host = options.get_socket().map_or(options.get_host().into(), |path| path.to_string_lossy());
-        let (user, host) = (options.get_username(), host.trim_matches(['[', ']']));
         // With a short timeout the server asks for a sign of life often, which is one in itself.
         let settings = format!(
             "-c TimeZone=UTC -c DateStyle=ISO -c bytea_output=hex -c wal_sender_timeout={}",
