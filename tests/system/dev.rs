@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use unstale_harness::{Process, Unstale, eventually, eventually_within, workspace_binary};
 
+use crate::room_for;
+
 fn program(name: &str) -> Command {
     Command::new(workspace_binary(name))
 }
@@ -82,6 +84,7 @@ async fn up_prints_settings_that_work_until_ctrl_c() {
 #[tokio::test]
 #[ignore = "slow: a minute of faults"]
 async fn a_minute_of_the_soak() {
+    let _room = room_for(2).await;
     let mut soak = program("soak");
     soak.args(["--duration", "1m", "--rate", "100"]);
     let report = output_of("the soak", soak).await;
@@ -92,6 +95,7 @@ async fn a_minute_of_the_soak() {
 #[ignore = "slow: starts Debezium twice"]
 async fn a_tiny_benchmark_measures_every_target() {
     let folder = unstale_harness::Scratch::new("plot");
+    let _room = room_for(1).await;
     let mut bench = program("bench");
     bench.args(["--repeats=1", "--rates=100", "--duration=100ms", "--warm-up=100ms", "--backlog=5000"]);
     bench.args(["--stacks=floor,peer-tuned,commit,insert,capture", "--plot"]).arg(folder.join("plot.svg"));
