@@ -130,6 +130,18 @@ async fn lives_are_spread_below_the_ttl_and_absence_is_brief() {
 }
 
 #[tokio::test]
+async fn a_row_that_holds_null_is_not_a_missing_row() {
+    let site = Site::standalone().await;
+    let (cache, key) = (site.cache(), |id: &u32| site.name(id));
+    let rows = [(1, Some(7)), (2, None)];
+    let expected = Ok(vec![Some(Some(7)), Some(None), None]);
+    assert_eq!(cache.get_or_load_many(&[1, 2, 3], key, TTL, |_| async { Ok(rows) }).await, expected);
+    let miss = |_| async { Err::<Vec<_>, _>("a miss") };
+    assert_eq!(cache.get_or_load_many(&[1, 2, 3], key, TTL, miss).await, expected);
+    assert!(site.bytes("2").await.unwrap().ends_with(&[0xd4, 0, 1]));
+}
+
+#[tokio::test]
 async fn a_value_that_cannot_be_encoded_is_returned_and_counted() {
     #[derive(Debug, PartialEq, Serialize, Deserialize)]
     enum Secret {

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use tokio::time::sleep;
-use unstale_cache::{CacheConfig, LocalConfig};
+use unstale_cache::{CacheConfig, LocalConfig, RedisConfig, Tagged};
 use unstale_core::Intent;
-use unstale_harness::{Cluster, Proxy, Redis, Sentinel, eventually};
+use unstale_harness::{Ca, Cluster, DEADLINE, Proxy, Redis, Sentinel, eventually};
 use unstale_tests::MeteredCache;
 
 use crate::support::{Row, Site, TTL, patient, with_local_tier};
@@ -40,6 +40,24 @@ async fn it_hears_of_deletes_by_key_tag_and_prefix(site: Site) {
         row.read(&caches[1], &site.key("outside the prefixes", &[])).await;
     }
     assert_eq!(caches[1].count("reads_total", "local_hit"), local_hits);
+}
+
+#[tokio::test]
+async fn it_works_over_tls_with_a_private_ca_and_a_password() {
+    let ca = Ca::new();
+    let cluster = Redis::builder().tls(&ca).password().cluster(0).await;
+    let mut settings = RedisConfig::new(cluster.url());
+    (settings.ca_pem, settings.timeout) = (Some(std::fs::read(ca.path()).unwrap()), DEADLINE);
+    let (cache, row) = (MeteredCache::with_settings(settings, with_local_tier()), Row::new(1));
+    let key = Tagged::new("row", ["tag"]);
+    for (old, name) in (1..).zip(["row", "unstale:tag:tag"]) {
+        assert_eq!(row.read_locally(&cache, &key).await, Some(old));
+        row.set(old + 1);
+        cluster.owner(name).await.run(&["DEL", name]).await;
+        sleep(BOUND).await;
+        assert_eq!(row.read(&cache, &key).await, Some(old + 1));
+    }
+    assert_eq!((row.loads(), cache.count("errors_total", "redis")), (3, 0));
 }
 
 /// Version 1 in the local tier of a cache that reaches Redis through a proxy.

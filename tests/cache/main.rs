@@ -11,6 +11,7 @@ mod fencing;
 mod history;
 mod leases;
 mod local;
+mod nesting;
 mod outage;
 mod refresh;
 mod tags;

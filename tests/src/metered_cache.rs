@@ -24,6 +24,11 @@ impl MeteredCache {
     pub fn with_timeout(url: &str, config: CacheConfig, timeout: Duration) -> Self {
         let mut settings = RedisConfig::new(url);
         settings.timeout = timeout;
+        Self::with_settings(settings, config)
+    }
+
+    /// With any settings for Redis, such as certificates.
+    pub fn with_settings(settings: RedisConfig, config: CacheConfig) -> Self {
         let (redis, recorder) =
             (Redis::new(settings).expect("a valid URL"), PrometheusBuilder::new().build_recorder());
         let cache =

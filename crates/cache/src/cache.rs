@@ -15,7 +15,7 @@ use crate::local::{Local, Mark};
 use crate::reading::{Open, Reading, Wish};
 use crate::stats::Stats;
 use crate::store::Store;
-use crate::{CacheConfig, CacheKey, ConfigError, codec};
+use crate::{CacheConfig, CacheKey, ConfigError, codec, nesting};
 
 /// Reads through Redis. Clones share everything; make one for each process.
 ///
@@ -40,7 +40,7 @@ impl Cache {
         let store = Store::new(redis, Stats::new(&config.name));
         Ok(Self(Arc::new(Shared {
             flights: Flights::default(),
-            limit: Limit::new(config.max_unleased_loads),
+            limit: Limit::new(config.max_unleased_loads, config.max_load),
             local: config.local.clone().map(|local| Local::start(local, store.clone())),
             auditor: config
                 .audit
@@ -148,7 +148,8 @@ impl Shared {
             return Beginning::Look(Wish::Audit, None);
         }
         let Some(local) = &self.local else { return Beginning::Look(Wish::Read, None) };
-        let mark = local.mark(name);
+        // What a loader reads is stored, so it must not be even briefly stale.
+        let mark = if nesting::is_in_loader() { None } else { local.mark(name) };
         match mark.and_then(|mark| local.get(name.key, mark)) {
             Some(value) => {
                 self.store.stats.local_hits.increment(1);

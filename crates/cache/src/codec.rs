@@ -4,18 +4,30 @@ use rmpv::Value;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::somes::Somes;
+
 /// What `None` encodes to.
 pub(crate) const ABSENT: &[u8] = &[0xc0];
+/// The start of a one-byte extension, which holds how many `Some`s are around a `nil`.
+const SOMES: [u8; 2] = [0xd4, 0];
 
 pub(crate) fn encode<T: Serialize>(value: &T) -> Result<Vec<u8>, rmp_serde::encode::Error> {
     let mut payload = Vec::new();
     // With fields by position, a struct that has changed would decode, wrongly. And the compact forms of
     // addresses and the like don't survive `flatten` or `untagged`.
     value.serialize(&mut rmp_serde::Serializer::new(&mut payload).with_struct_map().with_human_readable())?;
+    if payload == ABSENT
+        && let Ok(count @ 1..) = value.serialize(Somes(0))
+    {
+        return Ok([&SOMES[..], &[count]].concat());
+    }
     Ok(payload)
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(payload: &[u8]) -> Option<T> {
+    if let Some(&[count]) = payload.strip_prefix(&SOMES) {
+        return T::deserialize(Somes(count)).ok();
+    }
     T::deserialize(&mut rmp_serde::Deserializer::from_read_ref(payload).with_human_readable()).ok()
 }
 
@@ -66,6 +78,16 @@ mod tests {
         let value = (flat, BTreeMap::from([((1, 2), u128::MAX)]), Some(f64::INFINITY), 0.1 + 0.2);
         assert_eq!(decode(&encode(&value).unwrap()), Some(value));
         assert_eq!(encode(&None::<Flat>).unwrap(), ABSENT);
+    }
+
+    #[test]
+    fn each_kind_of_nothing_comes_back_the_same() {
+        #[derive(Debug, PartialEq, Serialize, Deserialize)]
+        struct Wrapped(Option<()>);
+        for value in [None, Some(Wrapped(None)), Some(Wrapped(Some(())))] {
+            assert_eq!(decode(&encode(&value).unwrap()), Some(value));
+        }
+        assert_eq!(decode::<Option<u8>>(&encode(&Some(None::<u8>)).unwrap()), None);
     }
 
     #[test]

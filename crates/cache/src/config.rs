@@ -13,7 +13,7 @@ pub struct CacheConfig {
     /// How long readers wait for a holder that has died. A live one renews its lease three times in this
     /// time, so it should be well above Redis's latency. Default: 3 seconds.
     pub lease: Duration,
-    /// When a holder stops renewing, so that a load that hangs gives way to another. Default: 60 seconds.
+    /// When a load loses its lease or its turn, so that one that hangs gives way to another. Default: 60 seconds.
     pub max_load: Duration,
     /// How long `None` is kept, unless the call's TTL is shorter. Default: 30 seconds.
     pub absent_ttl: Duration,

@@ -1,6 +1,6 @@
 //! The leases of one load: renewed while it runs, and given back however it ends.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
@@ -34,6 +34,10 @@ impl Leases {
     /// Call it before the lease is sent, so that a reader who sees the lease finds its flight.
     pub fn add(&mut self, key: &[u8], lease: Head) {
         self.held.extend(self.flights.join(key, lease).1.map(|flight| (lease, flight)));
+    }
+
+    pub fn heads(&self) -> HashSet<Head> {
+        self.held.keys().copied().collect()
     }
 
     /// For a lease that is known not to be in its key.

@@ -30,7 +30,9 @@ mod key;
 mod leases;
 mod limit;
 mod local;
+mod nesting;
 mod reading;
+mod somes;
 mod stats;
 mod store;
 
@@ -40,4 +42,5 @@ pub use config::{AuditConfig, CacheConfig, ConfigError, LocalConfig};
 pub use key::{CacheKey, Tagged};
 /// Raw bytes as a value. They are stored as they are, where a `Vec<u8>` is stored as a list of numbers.
 pub use serde_bytes::ByteBuf;
+pub use unstale_core::{AlertConfig, Alerts, Intent};
 pub use unstale_redis::{Redis, RedisConfig};

@@ -12,7 +12,7 @@ use crate::claim::Grant;
 use crate::entry::{self, Entry, Head, Kind};
 use crate::leases::Leases;
 use crate::store::is_done;
-use crate::{codec, commands};
+use crate::{codec, commands, nesting};
 
 /// A key to load.
 pub(super) struct Job {
@@ -51,9 +51,10 @@ impl<'a, T: Serialize> Reading<'a, T> {
         }
         let indices = jobs.iter().map(|job| job.index).collect();
         let is_unleased = jobs.iter().any(|job| matches!(job.purpose, Purpose::Bypass));
+        let held = leases.as_ref().map(Leases::heads).unwrap_or_default();
         let timed = async {
             let start = Instant::now();
-            let result = load(indices).await;
+            let result = nesting::run(held, async { load(indices).await }).await;
             stats.load_seconds.record(start.elapsed());
             result
         };

@@ -12,11 +12,11 @@ use unstale_core::Key;
 use self::load::{Job, Purpose};
 use crate::cache::Shared;
 use crate::claim::{Aim, Claim, Outcome, claim};
-use crate::codec;
 use crate::config::LONGEST;
 use crate::entry::{self, Entry, Kind, Sight};
 use crate::flights::{self, Flight, Waiter};
 use crate::key::Name;
+use crate::{codec, nesting};
 
 /// After this many rounds a reader loads for itself. Otherwise a key that is written faster than it loads
 /// could starve it, and the readers of a key whose load always fails would each wait for all the others.
@@ -121,6 +121,7 @@ impl<'a, T: Serialize + DeserializeOwned> Reading<'a, T> {
             }
             _ if round >= MAX_ROUNDS => return plan.jobs.push(unleased),
             _ if wish == Wish::Refresh => Aim::Seize,
+            Some(entry) if nesting::holds(entry.head) => return plan.jobs.push(unleased),
             Some(entry) if entry.head.kind == Kind::Lease => {
                 let (waiter, flight) = self.shared.flights.join(name.key, entry.head);
                 plan.unwatched.extend(flight);
