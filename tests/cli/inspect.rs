@@ -49,6 +49,18 @@ async fn why_and_status_follow_an_intent_all_the_way() {
     site.letters(1).await;
     assert_why(&site, "price:1", &["applied", "applied", "dead_letter"], "WRONGTYPE").await;
     assert_eq!(status().await["dead_letters"]["open"], 1);
+    site.ok(["dlq", "discard", "--all"]).await;
+    site.kafka.wait_committed(&site.group, &site.topic).await;
+    assert_why(&site, "price:1", &["applied", "applied", "discarded"], "Not deleted").await;
+}
+
+#[tokio::test]
+async fn why_tells_of_an_intent_that_the_group_began_after() {
+    let site = Site::new().await;
+    site.ok(["invalidate", "--key=price:1"]).await;
+    let _consumer = site.with("UNSTALE_START_FROM", "now").spawn(["consume"]);
+    site.kafka.wait_committed(&site.group, &site.topic).await;
+    assert_why(&site, "price:1", &["skipped"], "Skipped").await;
 }
 
 #[tokio::test]

@@ -19,6 +19,8 @@ pub struct PartitionProgress {
     pub end: i64,
     /// The group's first unfinished message, if it has committed.
     pub committed: Option<i64>,
+    /// Where the group began, or was last put by an operator, if it has committed.
+    pub began: Option<i64>,
     /// When its owner last committed, by that machine's clock. A running one does every few seconds.
     pub beat: Option<SystemTime>,
     /// The Redis that its owner deletes from, without credentials.
@@ -30,6 +32,7 @@ pub struct PartitionProgress {
 pub(crate) struct Signs {
     pub beat: Option<i64>,
     redis: Option<String>,
+    floor: Option<i64>,
 }
 
 impl Signs {
@@ -59,9 +62,10 @@ impl Inspector {
         let ends = self.offsets(&partitions, Edge::End).await?;
         let progress = starts.into_iter().zip(ends.into_values()).map(|((partition, start), end)| {
             let commit = commits.get(&partition);
-            let Signs { beat, redis } = Signs::of(commit);
+            let Signs { beat, redis, floor } = Signs::of(commit);
             let committed = commit.map(|commit| commit.offset);
-            PartitionProgress { partition, start, end, committed, beat: beat.map(from_unix_millis), redis }
+            let (began, beat) = (floor.or(committed), beat.map(from_unix_millis));
+            PartitionProgress { partition, start, end, committed, began, beat, redis }
         });
         Ok(progress.collect())
     }

@@ -1,11 +1,11 @@
 //! Which letters are open. Only their names and places are kept in memory; their contents stay in Kafka.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use futures_util::{StreamExt, stream};
-use unstale_kafka::{Edge, Error, Inspector, Kafka, Offsets, Publisher, Scan, SendError};
+use unstale_kafka::{Edge, Error, Inspector, Kafka, Message, Offsets, Publisher, Scan, SendError};
 
-use super::{Letter, LetterId, Receipt, post};
+use super::{Cause, Letter, LetterId, Receipt, post};
 
 /// How many letters are on their way to Kafka at once.
 const CONCURRENCY: usize = 2000;
@@ -157,7 +157,27 @@ impl DeadLetters {
 
     /// Closes letters without deleting anything, with a result for each.
     pub async fn discard(&self, letters: &[Letter]) -> Vec<Result<(), SendError>> {
-        in_parallel(letters.iter().map(|letter| post::close(&self.publisher, letter)).collect()).await
+        in_parallel(letters.iter().map(|letter| post::discard(&self.publisher, letter)).collect()).await
+    }
+
+    /// Those of the messages, each named as `TOPIC:PARTITION:OFFSET`, whose letter was discarded with its delete
+    /// undone. Kafka keeps that for a day or more.
+    pub async fn discarded(&self, sources: &HashSet<&str>) -> Result<HashSet<String>, Error> {
+        let (mut scan, mut found) =
+            (self.kafka.scan(self.starts.clone(), Some(self.ends.clone())), HashSet::new());
+        while let Some(Message { meta, .. }) = scan.next().await? {
+            let text = |name| str::from_utf8(meta.get(name)?).ok();
+            let Some(source) = text(post::DISCARDED).filter(|source| sources.contains(source)) else {
+                continue;
+            };
+            // The keys that a malformed change event did give have been deleted.
+            let is_event = source.split(':').next() != Some(self.kafka.topic());
+            let is_done = is_event && text("unstale-cause") == Some(Cause::Malformed.name());
+            if !is_done && (self.group.is_none() || self.group == meta.group) {
+                found.insert(source.into());
+            }
+        }
+        Ok(found)
     }
 
     /// As [`open`](Self::open), but reads no further than it must to find those that replay themselves.

@@ -4,6 +4,9 @@ use unstale_kafka::{Meta, Outgoing, Publisher, SendError};
 
 use super::{Letter, LetterId};
 
+/// On a tombstone: where the message of a letter that was discarded is.
+pub(super) const DISCARDED: &str = "unstale-discarded";
+
 /// Writes a letter, and returns the names that it went under. One that is too large becomes several
 /// if it is an intent, and is otherwise cut.
 pub(crate) async fn file(publisher: &Publisher, letter: Letter) -> Result<Vec<LetterId>, SendError> {
@@ -31,17 +34,22 @@ pub(crate) async fn file(publisher: &Publisher, letter: Letter) -> Result<Vec<Le
     Ok(filed)
 }
 
-/// Closes a letter, with a tombstone.
+/// Closes a letter whose delete has happened, or that others have replaced.
 pub(crate) async fn close(publisher: &Publisher, letter: &Letter) -> Result<(), SendError> {
+    tombstone(publisher, letter, &Meta::default()).await
+}
+
+/// Closes a letter, and leaves word that its delete did not happen.
+pub(crate) async fn discard(publisher: &Publisher, letter: &Letter) -> Result<(), SendError> {
+    let source = format!("{}:{}", letter.source, letter.source_offset);
+    let extra = [(DISCARDED, &*source), ("unstale-cause", letter.cause.name())];
+    let extra = extra.map(|(name, value)| (name.into(), value.into())).into();
+    tombstone(publisher, letter, &Meta { group: Some(letter.group.clone()), extra, ..Meta::default() }).await
+}
+
+async fn tombstone(publisher: &Publisher, letter: &Letter, meta: &Meta) -> Result<(), SendError> {
     let key = letter.kafka_key();
-    publisher
-        .deliver(&Outgoing {
-            is_letter: true,
-            key: Some(key.as_bytes()),
-            payload: None,
-            meta: &Meta::default(),
-        })
-        .await
+    publisher.deliver(&Outgoing { is_letter: true, key: Some(key.as_bytes()), payload: None, meta }).await
 }
 
 /// Puts a letter on the topic of intents, addressed to its group. It stays open until a consumer has applied it.

@@ -101,6 +101,15 @@ fn verdict(latest: &Trace, cached: Option<bool>, redis: &Redis) -> String {
         (State::DeadLetter { id, reason }, _) => {
             format!("Stuck as a dead letter: {reason}. Run `unstale dlq show {id}`.")
         }
+        (State::Discarded, _) => {
+            format!(
+                "Not deleted: the write of {written} became a dead letter, which someone discarded. Run `unstale invalidate`."
+            )
+        }
+        (State::Skipped, _) => format!(
+            "Skipped: the write of {written} lies before where this group began, by --start-from or a reset of \
+             its offsets. Run `unstale invalidate`."
+        ),
         (State::Applied { redis: Some(theirs) }, Some(true)) if theirs != ours => format!(
             "Deleted from {}, but cached in {ours}. If those are not the same Redis, the consumers point at \
              the wrong one: `unstale check` tells. If they are, it has been refilled.",

@@ -30,6 +30,8 @@ pub enum State {
     InOutbox,
     InKafka,
     DeadLetter { id: LetterId, reason: String },
+    Discarded,
+    Skipped,
     Applied { redis: Option<String> },
 }
 
@@ -39,6 +41,8 @@ impl State {
             Self::InOutbox => "in_outbox",
             Self::InKafka => "in_kafka",
             Self::DeadLetter { .. } => "dead_letter",
+            Self::Discarded => "discarded",
+            Self::Skipped => "skipped",
             Self::Applied { .. } => "applied",
         }
     }
@@ -88,7 +92,9 @@ impl<'a> Search<'a> {
         }
         let progress: BTreeMap<_, _> = progress.into_iter().map(|own| (own.partition.clone(), own)).collect();
         // After the commits, since a letter is written before its message is committed.
-        let failed = self.letters(kafka, group).await?;
+        let mut letters = DeadLetters::new(kafka, Some(group));
+        letters.refresh().await?;
+        let failed = self.letters(kafka, &letters).await?;
 
         let mut from =
             inspector.offsets(&Vec::from_iter(progress.keys().cloned()), Edge::Time(since)).await?;
@@ -116,26 +122,28 @@ impl<'a> Search<'a> {
             let origin = meta.origin.or_else(|| is_event.then(|| partition.topic.to_string()));
             let state = match offset < own.next() {
                 _ if failed.contains(&(partition, offset)) => continue,
-                // Its letter has been discarded, and it deleted nothing.
-                true if !is_event
-                    && Intent::from_json(message.payload.as_deref().unwrap_or_default()).is_err() =>
-                {
-                    continue;
-                }
+                true if Some(offset) < own.began => State::Skipped,
+                true if !is_event && Intent::from_json(payload).is_err() => State::Discarded,
                 true => State::Applied { redis: own.redis.clone() },
                 false => State::InKafka,
             };
             let traceparent = meta.traceparent;
             self.add(Trace { written, origin, traceparent, place, targets, is_partial, state });
         }
+        let discarded = letters.discarded(&self.traces.iter().map(|trace| &*trace.place).collect()).await?;
+        for trace in self.traces.iter_mut().filter(|trace| discarded.contains(&trace.place)) {
+            trace.state = State::Discarded;
+        }
         Ok(())
     }
 
     /// Returns where the messages of the letters that it found had been.
-    async fn letters(&mut self, kafka: &Kafka, group: &str) -> anyhow::Result<HashSet<(Partition, i64)>> {
-        let (mut letters, mut sources) = (DeadLetters::new(kafka, Some(group)), HashSet::new());
-        letters.refresh().await?;
-        let mut open = letters.open();
+    async fn letters(
+        &mut self,
+        kafka: &Kafka,
+        letters: &DeadLetters,
+    ) -> anyhow::Result<HashSet<(Partition, i64)>> {
+        let (mut open, mut sources) = (letters.open(), HashSet::new());
         while let Some(letter) = open.next().await? {
             // The keys that such an event did give have been deleted, which the search of its topic shows.
             if letter.cause == Cause::Malformed && *letter.source.topic != *kafka.topic() {
