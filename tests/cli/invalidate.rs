@@ -58,6 +58,13 @@ async fn an_intent_too_large_for_the_topic_is_split() {
 }
 
 #[tokio::test]
+async fn a_key_larger_than_the_clients_queue_is_refused() {
+    let site = Site::new().await;
+    let input = serde_json::json!({"keys": ["k".repeat(17 << 20)]}).to_string();
+    assert_one_line(site.unstale.run_with_input(["invalidate", "-"], input).await, "larger than");
+}
+
+#[tokio::test]
 async fn a_new_group_can_skip_the_backlog() {
     let site = Site::new().await;
     site.redis.fill(["old", "new"]).await;

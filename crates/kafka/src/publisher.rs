@@ -18,6 +18,7 @@ use crate::{Error, Kafka, Meta};
 /// The size of a batch, until a topic refuses one: well within Kafka's default limit.
 const FIRST_BATCH_BYTES: usize = 256 * 1024;
 const LEAST_BATCH_BYTES: usize = 1024;
+const QUEUE_SIZE: &str = "queue.buffering.max.kbytes";
 /// How long even a failing client is kept, so that an outage does not churn through clients.
 const LEAST_CLIENT_LIFE: Duration = Duration::from_secs(1);
 
@@ -48,8 +49,8 @@ pub enum SendError {
     /// shrunk. Sending it again in a moment will do.
     #[error("Kafka's client has no room for the message just now")]
     Busy,
-    /// The message alone is larger than its topic allows.
-    #[error("the message is larger than the topic's max.message.bytes")]
+    /// The message alone is larger than its topic allows, or than the client's whole queue.
+    #[error("the message is larger than the topic's max.message.bytes or the client's queue")]
     TooLarge,
     /// Kafka is down, or refuses this client.
     #[error(transparent)]
@@ -77,6 +78,7 @@ struct State {
 struct Client {
     producer: BaseProducer<Context<Reports>>,
     batch_bytes: usize,
+    queue_bytes: usize,
     opened: Instant,
 }
 
@@ -95,6 +97,11 @@ impl Publisher {
             Ok(client) => client,
             Err(error) => return std::future::ready(Err(error.into())).boxed(),
         };
+        let bytes = message.payload.map_or(0, <[u8]>::len);
+        if bytes > client.queue_bytes {
+            // librdkafka would say that the queue is full, however often it was sent again.
+            return std::future::ready(Err(SendError::TooLarge)).boxed();
+        }
         let (report, reported) = oneshot::channel();
         let mut record = BaseRecord::with_opaque_to(self.topic(message.is_letter), Box::new(report))
             .headers(message.meta.headers());
@@ -103,7 +110,7 @@ impl Publisher {
             let _ = record.delivery_opaque.send(Err(error));
         }
         let (publisher, is_letter) = (self.clone(), message.is_letter);
-        let is_alone = message.payload.map_or(0, <[u8]>::len) >= client.batch_bytes;
+        let is_alone = bytes >= client.batch_bytes;
         // A message that is being written to a stalled socket outlives librdkafka's own timeout.
         let deadline = Instant::now() + self.0.kafka.config().timeout + Duration::from_secs(2);
         async move {
@@ -218,12 +225,14 @@ impl Client {
             ("message.max.bytes", "100000000"),
             ("message.timeout.ms", &kafka.config().timeout.as_millis().to_string()),
             ("queue.buffering.max.messages", "32768"),
-            ("queue.buffering.max.kbytes", "16384"),
+            (QUEUE_SIZE, "16384"),
         ]);
+        let queue_kbytes = config.get(QUEUE_SIZE).and_then(|kbytes| kbytes.parse::<usize>().ok());
+        let queue_bytes = queue_kbytes.map_or(usize::MAX, |kbytes| kbytes.saturating_mul(1024));
         let producer = config
             .create_with_context(Context::new(kafka, Reports))
             .map_err(|error| kafka.failure("a new client", &error))?;
-        let client = Arc::new(Self { producer, batch_bytes, opened: Instant::now() });
+        let client = Arc::new(Self { producer, batch_bytes, queue_bytes, opened: Instant::now() });
         let (own, kafka, runtime) = (client.clone(), kafka.clone(), tokio::runtime::Handle::current());
         // This thread is the last holder, so it is also the one that blocks in the client's drop.
         std::thread::spawn(move || {
