@@ -12,4 +12,5 @@ mod library;
 mod redis_faults;
 mod rollout;
 mod scene;
+mod stalls;
 mod topologies;

@@ -123,7 +123,8 @@ impl Intake {
         if has_advanced || !has_room || !claims.owned.iter().any(is_owed) {
             self.last_progress = Instant::now();
         } else if self.last_progress.elapsed() > self.shared.kafka.config().timeout {
-            self.fetcher = None;
+            // Its successor needs as long again, to connect and fetch.
+            (self.fetcher, self.last_progress) = (None, Instant::now());
         }
     }
 }

@@ -35,6 +35,8 @@ const TICK: Duration = Duration::from_millis(100);
 /// How long a shutdown waits for the jobs under way, and then again for Kafka.
 const SHUTDOWN_WAIT: Duration = Duration::from_secs(3);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
+/// How long a pass must last for its predecessor's fault to count as gone. Joining alone takes seconds.
+const PROBATION: Duration = Duration::from_secs(15);
 
 /// Runs a pass until `shutdown`, joining the group anew whenever its clients break.
 pub(crate) async fn run(
@@ -44,8 +46,12 @@ pub(crate) async fn run(
     shutdown: &CancellationToken,
 ) -> Result<(), Error> {
     let (group, began) = (Arc::<str>::from(group), Instant::now());
+    let mut fault = None;
     while !shutdown.is_cancelled() {
-        let result = async { Pass::join(shared, &group, delay).await?.run(shutdown).await }.await;
+        let result =
+            async { Pass::join(shared, &group, delay, fault.take()).await?.run(shutdown).await }.await;
+        // Its workers are gone, and their letters may fall to another replica.
+        shared.alerts.clear(AlertKind::DeadLetterBlocked, shared.kafka.dead_letter_topic());
         if delay.is_none() {
             shared.has_chores.send_replace(false);
         }
@@ -54,7 +60,11 @@ pub(crate) async fn run(
             Err(KafkaError::Misconfigured(cause)) if began.elapsed() < shared.kafka.config().timeout => {
                 return Err(Error(cause.to_string()));
             }
-            Err(error) => report(shared, &group, Some(&error)),
+            Err(error) => {
+                tracing::warn!(group = &*group, "joining the group anew: {error}");
+                report(shared, &group, Some(&error));
+                fault = Some((error, Instant::now()));
+            }
         }
         shutdown.run_until_cancelled(sleep(RETRY_PAUSE)).await;
     }
@@ -64,7 +74,6 @@ pub(crate) async fn run(
 /// Reports a fault of one group's clients, unless Kafka as a whole is known to be down.
 fn report(shared: &Shared, group: &str, fault: Option<&dyn std::fmt::Display>) {
     let is_down = || shared.alerts.raised().iter().any(|alert| alert.subject == shared.kafka.name());
-    fault.inspect(|fault| tracing::debug!(group, "{fault}"));
     shared.alerts.report(AlertKind::KafkaUnreachable, group, fault.filter(|_| !is_down()));
 }
 
@@ -78,6 +87,9 @@ struct Pass {
     errand: Fuse<BoxFuture<'static, Option<Outcome>>>,
     survey: BoxFuture<'static, Survey>,
     ends: Offsets,
+    survey_failure: Option<KafkaError>,
+    /// What ended the pass before this one, and when.
+    earlier_fault: Option<(KafkaError, Instant)>,
     /// Whether a message has been read since the last tick.
     has_advanced: bool,
 }
@@ -87,6 +99,7 @@ impl Pass {
         shared: &Arc<Shared>,
         group: &Arc<str>,
         delay: Option<Duration>,
+        earlier_fault: Option<(KafkaError, Instant)>,
     ) -> Result<Self, KafkaError> {
         let inspector = shared.kafka.group_inspector(group);
         Ok(Self {
@@ -97,6 +110,8 @@ impl Pass {
             errand: Fuse::terminated(),
             survey: Survey::new(shared.clone(), group.clone(), delay, inspector).look(Vec::new()).boxed(),
             ends: Offsets::new(),
+            survey_failure: None,
+            earlier_fault,
             has_advanced: false,
             shared: shared.clone(),
             group: group.clone(),
@@ -176,12 +191,17 @@ impl Pass {
 
     fn start_errand(&mut self) {
         let (shared, group) = (self.shared.clone(), self.group.clone());
-        let Some(errand) = self.claims.errand() else { return report(&shared, &group, None) };
+        let Some(errand) = self.claims.errand() else {
+            self.earlier_fault.take_if(|(_, at)| at.elapsed() > PROBATION);
+            let fault = self.survey_failure.as_ref().or(self.earlier_fault.as_ref().map(|(fault, _)| fault));
+            return report(&shared, &group, fault.map(|fault| fault as _));
+        };
         let errand = async move {
             let error = match errand.await {
                 Ok(outcome) => return Some(outcome),
                 Err(error) => error,
             };
+            tracing::debug!(group = &*group, "{error}");
             // Redis has an alert of its own.
             if error.is::<KafkaError>() {
                 report(&shared, &group, Some(&error));
@@ -194,6 +214,7 @@ impl Pass {
 
     async fn surveyed(&mut self, survey: Survey) -> Result<(), KafkaError> {
         self.ends.clone_from(&survey.ends);
+        self.survey_failure.clone_from(&survey.failure);
         self.claims.is_out_of_range |= survey.has_shrunk;
         self.intake.limits.iter_mut().for_each(|limits| limits.clone_from(&survey.released));
         self.books.report_lag(&self.claims, &self.ends);

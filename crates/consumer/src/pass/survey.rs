@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 use unstale_core::{AlertKind, HookError, async_trait};
-use unstale_kafka::{Edge, Inspector, Offsets, Partition};
+use unstale_kafka::{Edge, Error, Inspector, Offsets, Partition};
 
 use crate::consumer::Shared;
 
@@ -30,6 +30,8 @@ pub(super) struct Survey {
     pub ends: Offsets,
     /// Whether the last look found an end that had moved back.
     pub has_shrunk: bool,
+    /// Why the last look found nothing. Until one succeeds, no second delete is released and no lag is seen.
+    pub failure: Option<Error>,
     /// The ends that were noted long enough ago.
     pub released: Offsets,
     shared: Arc<Shared>,
@@ -56,6 +58,7 @@ impl Survey {
         Self {
             ends,
             has_shrunk: false,
+            failure: None,
             released,
             shared,
             group,
@@ -71,13 +74,13 @@ impl Survey {
     pub async fn look(mut self, partitions: Vec<Partition>) -> Self {
         let second = Duration::from_secs(1);
         sleep(self.delay.map_or(second, |delay| (delay / 5).clamp(second / 50, second))).await;
-        self.has_shrunk = false;
+        (self.has_shrunk, self.failure) = (false, None);
         match self.inspector.offsets(&partitions, Edge::End).await {
             Ok(ends) => {
                 self.has_shrunk = ends.iter().any(|(partition, end)| self.ends.get(partition) > Some(end));
                 self.ends = ends;
             }
-            Err(error) => tracing::debug!("{error}"),
+            Err(error) => self.failure = Some(error),
         }
         if let Some(delay) = self.delay {
             let (noted, released) = (self.note().await, self.release(delay).await);
