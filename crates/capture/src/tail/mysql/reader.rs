@@ -5,7 +5,7 @@ use std::io;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use mysql_async::binlog::events::{Event, EventData, TableMapEvent};
-use mysql_async::binlog::{EventFlags, EventType};
+use mysql_async::binlog::{BinlogChecksumAlg, EventFlags, EventType};
 
 use super::catalog::Charsets;
 use super::gtid::{Gtid, Origin, Position};
@@ -48,7 +48,7 @@ pub(super) struct Reader {
     /// By id, with the event that described them; `None` for those with no rule.
     tables: HashMap<u64, (Vec<u8>, Option<Table>)>,
     position: Position,
-    file: u64,
+    file: Option<u64>,
     open: Option<Transaction>,
     /// Oldest first, each with the position before it, which is where a restart must begin.
     prepared: Vec<(String, Outcome, Position)>,
@@ -56,7 +56,15 @@ pub(super) struct Reader {
 
 impl Reader {
     pub fn new(rules: Rules, charsets: Charsets, position: Position) -> Self {
-        Self { rules, charsets, tables: HashMap::new(), position, file: 0, open: None, prepared: Vec::new() }
+        Self {
+            rules,
+            charsets,
+            tables: HashMap::new(),
+            position,
+            file: None,
+            open: None,
+            prepared: Vec::new(),
+        }
     }
 
     /// An error means that changes may have been missed.
@@ -101,9 +109,7 @@ impl Reader {
                 }
                 self.end(batch);
             }
-            Some(EventData::RotateEvent(rotate)) => {
-                self.file = file_number(&rotate.name()).unwrap_or(self.file)
-            }
+            Some(EventData::RotateEvent(rotate)) => self.file = next_file(event, rotate.name_raw()),
             Some(EventData::AnonymousGtidEvent(_)) => {
                 return Err(io::Error::other("a transaction has no GTID"));
             }
@@ -137,10 +143,11 @@ impl Reader {
         let (number, rest) = event.data().split_first_chunk().ok_or_else(cut)?;
         let (domain, &[flags, ..]) = rest.split_first_chunk().ok_or_else(cut)? else { return Err(cut()) };
         let (domain, number) = (u32::from_le_bytes(*domain), u64::from_le_bytes(*number));
+        let file = self.file.ok_or_else(|| io::Error::other("a file's name has no number"))?;
         self.begin(Transaction {
             gtid: Gtid::MariaDb { domain, server: header.server_id(), number },
             // A transaction is written whole, so the visible part of the log never ends inside one.
-            commit: Commit::At((self.file, header.log_pos().into())),
+            commit: Commit::At((file, header.log_pos().into())),
             // The log has only whole seconds.
             time: SystemTime::now().min(UNIX_EPOCH + Duration::from_secs(u64::from(header.timestamp()) + 1)),
             has_begun: flags & IS_STANDALONE == 0,
@@ -197,6 +204,15 @@ impl Reader {
             self.tables.clear();
         }
     }
+}
+
+/// The first file is named before the client knows that events end in a checksum, so that is still on the name.
+fn next_file(event: &Event, name: &[u8]) -> Option<u64> {
+    // The CRC-32 of any bytes that end in their own.
+    const RESIDUE: u32 = 0x2144_df1c;
+    let has_checksum = event.calc_checksum(BinlogChecksumAlg::BINLOG_CHECKSUM_ALG_CRC32) == RESIDUE;
+    let name = if has_checksum { name.split_last_chunk::<4>()?.0 } else { name };
+    file_number(&String::from_utf8_lossy(name))
 }
 
 impl Transaction {
