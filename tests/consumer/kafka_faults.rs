@@ -90,6 +90,9 @@ async fn the_consumer_gets_over_a_silent_link_a_frozen_broker_and_a_wiped_one() 
     kafka.watermarks(&scene.topic).await;
     goes("on the new topic").await;
 
+    let tail = scene.unstale.spawn(["tail", "--kafka-timeout", "2s"]);
+    tail.wait_for_log("watching").await;
     kafka.kill();
+    assert!(!tail.wait().await.success(), "tail must not show a dead broker as a quiet topic");
     assert!(consumer.terminate().await.success(), "a shutdown must not wait for Kafka");
 }

@@ -49,6 +49,22 @@ async fn bad_messages_become_letters_with_their_bytes_and_delay_nothing() {
 }
 
 #[tokio::test]
+#[ignore = "slow: writes 20,000 letters"]
+async fn a_flood_of_bad_messages_takes_little_memory() {
+    let redis = Redis::start().await;
+    let scene = Scene::new(&redis.url()).await;
+    let consumer = scene.consume(&[]).await;
+    scene.kafka.produce(&scene.topic, "garbage").await;
+    scene.wait_committed().await;
+    let before = consumer.rss();
+
+    scene.kafka.produce_all(&scene.topic, &vec![Record::new("garbage"); 20_000]).await;
+    scene.wait_committed().await;
+    let growth = consumer.peak_rss() - before;
+    assert!(growth < 30 << 20, "it grew by {growth} bytes");
+}
+
+#[tokio::test]
 async fn a_letter_that_does_not_fit_is_cut_or_split() {
     let redis = Redis::start().await;
     redis.run(&["ACL", "SETUSER", "narrow", "on", ">pw", "+@all", "~unstale:*"]).await;

@@ -1,7 +1,7 @@
 //! The ways in which a Redis is reached.
 
 use unstale_core::Intent;
-use unstale_harness::{Ca, Keyspace, PASSWORD, Redis, Sentinel};
+use unstale_harness::{Ca, Kafka, Keyspace, PASSWORD, Redis, Sentinel};
 
 use crate::scene::{Scene, keys};
 
@@ -23,6 +23,20 @@ async fn only_the_chosen_database_is_touched() {
     scene.assert_no_letter_was_written().await;
     assert_eq!(consumer.metric("unstale_keys_removed_total").await, 2.0);
     assert_eq!(redis.present(["key", "prefix:1"]).await.len(), 2);
+}
+
+#[tokio::test]
+async fn two_deployments_that_share_a_group_are_reported() {
+    let (redis, other) = (Redis::start().await, Redis::start().await);
+    let scene = Scene::on(Kafka::shared().await, 2, &redis.url()).await;
+    let quick = ["--alert-stalled-after", "1s"];
+    let _consumer = scene.consume(&quick).await;
+    let rival = scene.consume(&[&quick[..], &["--redis-url", &other.url()]].concat()).await;
+    let alert = scene.alert("group_shared", "firing").await;
+    assert!(alert.contains(&redis.address()) && alert.contains(&other.address()), "{alert}");
+
+    rival.terminate().await;
+    scene.alert("group_shared", "resolved").await;
 }
 
 #[tokio::test]

@@ -104,6 +104,7 @@ impl Consumer {
             }
             never = health::watch_redis(&shared) => match never {},
             never = health::watch_kafka(&shared) => match never {},
+            never = pass::rivals::watch(&shared) => match never {},
             never = shared.do_chores() => match never {},
         }
     }

@@ -27,7 +27,7 @@ impl Kafka {
 impl Scan {
     /// The next message, or `None` at the end. What retention removes meanwhile is passed over.
     pub async fn next(&mut self) -> Result<Option<Message>, Error> {
-        let deadline = Instant::now() + self.kafka.config().timeout;
+        let mut deadline = Instant::now() + self.kafka.config().timeout;
         while !self.next.is_empty() {
             // A long topic must not keep other tasks waiting.
             tokio::task::coop::consume_budget().await;
@@ -50,6 +50,12 @@ impl Scan {
                 Ok(None) if self.ends.is_some() && Instant::now() > deadline => {
                     let silence = Error::Unreachable(self.kafka.says("it sends no messages"));
                     return Err(fetcher.outage().unwrap_or(silence));
+                }
+                // A quiet topic and a dead broker look alike.
+                Ok(None) if Instant::now() > deadline => {
+                    let partitions = Vec::from_iter(self.next.keys().cloned());
+                    self.kafka.inspector().offsets(&partitions, Edge::End).await?;
+                    deadline = Instant::now() + self.kafka.config().timeout;
                 }
                 Ok(None) => {
                     if timeout(Duration::from_millis(50), fetcher.arrival()).await.is_err() {

@@ -20,7 +20,6 @@ const COMMIT_EVERY: Duration = Duration::from_millis(400);
 pub(super) struct Books {
     shared: Arc<Shared>,
     group: Arc<str>,
-    delay: Duration,
     stored: Vec<(u64, i64)>,
     stored_at: Instant,
     committed_at: Instant,
@@ -30,10 +29,10 @@ pub(super) struct Books {
 }
 
 impl Books {
-    pub fn new(shared: Arc<Shared>, group: Arc<str>, delay: Duration) -> Self {
+    pub fn new(shared: Arc<Shared>, group: Arc<str>) -> Self {
         let now = Instant::now();
         let (stored, marked, marking, lag) = Default::default();
-        Self { shared, group, delay, stored, stored_at: now, committed_at: now, marked, marking, lag }
+        Self { shared, group, stored, stored_at: now, committed_at: now, marked, marking, lag }
     }
 
     /// Hands the member what it is to commit, if that has changed or a sign of life is due.
@@ -77,7 +76,7 @@ impl Books {
             |partition: &Partition| claims.owned.get(partition).map_or(i64::MAX, |claim| claim.ledger.done());
         let messages: i64 =
             ends.iter().map(|(partition, end)| end.saturating_sub(done(partition)).max(0)).sum();
-        let lag = self.lag.lag(ends, done, Instant::now()).saturating_sub(self.delay);
+        let lag = self.lag.lag(ends, done, Instant::now());
         let labels = [("group", group.clone())];
         gauge!("unstale_consumer_partitions", &labels).set(claims.owned.len() as f64);
         gauge!("unstale_consumer_lag_messages", &labels).set(messages as f64);
@@ -86,7 +85,7 @@ impl Books {
         let is_explained = **group != self.shared.config.group
             && alerts.raised().iter().any(|alert| match alert.kind {
                 AlertKind::ConsumerLag => alert.subject == self.shared.config.group,
-                kind => matches!(kind, AlertKind::ReplicaBehind | AlertKind::RedisUnreachable),
+                kind => kind == AlertKind::RedisUnreachable,
             });
         let is_late = lag > alerts.config().stalled_after && !is_explained;
         let message =

@@ -25,9 +25,9 @@ pub(super) struct Claim {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Checkpoint {
     /// When it was committed: the group's sign of life.
-    beat: i64,
-    /// For `unstale check`.
-    redis: String,
+    pub beat: i64,
+    /// For `unstale check`, and for the other replicas.
+    pub redis: String,
     /// Ties the markers in Redis to these offsets, and not to those of a topic or group of the same name.
     pub era: u32,
     /// Where the group began. Healing goes back no further.

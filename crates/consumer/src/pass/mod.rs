@@ -8,6 +8,7 @@ mod claims;
 mod heal;
 mod intake;
 mod ledger;
+pub(crate) mod rivals;
 mod survey;
 mod worker;
 
@@ -106,7 +107,7 @@ impl Pass {
             member: shared.kafka.join(group, &shared.topics()).await?,
             claims: Claims::new(shared.clone(), group.clone(), inspector.clone()),
             intake: Intake::new(shared.clone(), group.clone(), delay.is_some()),
-            books: Books::new(shared.clone(), group.clone(), delay.unwrap_or_default()),
+            books: Books::new(shared.clone(), group.clone()),
             errand: Fuse::terminated(),
             survey: Survey::new(shared.clone(), group.clone(), delay, inspector).look(Vec::new()).boxed(),
             ends: Offsets::new(),
@@ -217,7 +218,8 @@ impl Pass {
         self.survey_failure.clone_from(&survey.failure);
         self.claims.is_out_of_range |= survey.has_shrunk;
         self.intake.limits.iter_mut().for_each(|limits| limits.clone_from(&survey.released));
-        self.books.report_lag(&self.claims, &self.ends);
+        // A second delete is late only once it has been released.
+        self.books.report_lag(&self.claims, self.intake.limits.as_ref().unwrap_or(&self.ends));
         self.survey = survey.look(self.claims.owned.keys().cloned().collect()).boxed();
         self.intake.follow(&mut self.claims).await
     }

@@ -83,7 +83,7 @@ impl Survey {
             Err(error) => self.failure = Some(error),
         }
         if let Some(delay) = self.delay {
-            let (noted, released) = (self.note().await, self.release(delay).await);
+            let (noted, released) = (self.note(delay).await, self.release(delay).await);
             let patience = self.shared.alerts.config().stalled_after;
             let hold = [released, noted]
                 .into_iter()
@@ -98,8 +98,10 @@ impl Survey {
     }
 
     /// An error says since when, and why, the gate has held things up.
-    async fn note(&mut self) -> Result<(), (Instant, HookError)> {
-        if self.ends == self.noted {
+    async fn note(&mut self, delay: Duration) -> Result<(), (Instant, HookError)> {
+        // Spaced out, so that the notes of a long delay fit in `MAX_NOTES`.
+        let is_too_soon = self.notes.back().is_some_and(|note| note.at.elapsed() < delay / 100);
+        if is_too_soon || self.ends == self.noted {
             return Ok(());
         }
         let position = match &self.shared.gate {

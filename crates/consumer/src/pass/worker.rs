@@ -16,6 +16,10 @@ use crate::consumer::Shared;
 use crate::scanner::Scanner;
 use crate::{Cause, Letter, letters, retry};
 
+/// Each letter under way holds a future of some kilobytes, and its headers in the Kafka client.
+const LETTER_WEIGHT: usize = 2000;
+const LETTERS_AT_ONCE: usize = 250;
+
 /// A message that is being worked on.
 pub(super) struct Job {
     pub message: Message,
@@ -35,6 +39,7 @@ impl Job {
         size_of::<Self>()
             + self.message.payload.as_ref().map_or(0, |payload| 2 * payload.len())
             + 100 * self.intent.len()
+            + if self.problem.is_some() || self.replayed.is_some() { LETTER_WEIGHT } else { 0 }
     }
 }
 
@@ -206,7 +211,10 @@ impl Worker {
     async fn settle(self: Arc<Self>, mut jobs: Vec<(Job, Vec<Letter>)>) {
         let (alerts, topic) = (&self.shared.alerts, self.shared.kafka.dead_letter_topic());
         for pause in retry::pauses() {
-            let results = join_all(jobs.iter().map(|(job, letters)| self.post(job, letters))).await;
+            let mut results = Vec::new();
+            for some in jobs.chunks(LETTERS_AT_ONCE) {
+                results.extend(join_all(some.iter().map(|(job, letters)| self.post(job, letters))).await);
+            }
             let (mut done, mut problem) = (Vec::new(), None);
             for ((job, letters), result) in std::mem::take(&mut jobs).into_iter().zip(results) {
                 match result {

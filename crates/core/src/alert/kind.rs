@@ -73,6 +73,9 @@ kinds! {
     /// No consumer has shown a sign of life.
     NoConsumer = "no_consumer", None,
         "Start `unstale consume`. Intents wait in Kafka until then.";
+    /// Replicas of one group delete from different Redis deployments.
+    GroupShared = "group_shared", Blip,
+        "Give each Redis its own --group, and clear what both have missed with `unstale invalidate --prefix`.";
     /// No relay has shown a sign of life.
     NoRelay = "no_relay", None,
         "Start `unstale relay`, or a service that embeds it. Intents wait in the outbox until then.";
