@@ -7,6 +7,7 @@ use unstale_harness::eventually;
 use unstale_tests::workload::{Sql, key};
 
 use crate::Options;
+use crate::cpu::Usage;
 use crate::figures::{Figures, megabytes};
 use crate::keys::{Counter, populate};
 use crate::servers::Servers;
@@ -14,7 +15,6 @@ use crate::stack::Stack;
 
 pub const RATE: &str = "keys a second";
 pub const CONSUMER_RATE: &str = "consumer alone";
-pub const CPU: &str = "CPU, µs a key";
 pub const MEMORY: &str = "peak MB, both";
 pub const LARGER_MEMORY: &str = "peak MB, the larger";
 pub const BARE_UNLINKS: &str = "bare pipelined UNLINKs";
@@ -28,7 +28,7 @@ pub async fn measure(servers: &Servers, options: &Options) -> Figures {
     figures
 }
 
-async fn trial(servers: &Servers, stack: Stack, backlog: u64) -> [(&'static str, f64); 5] {
+async fn trial(servers: &Servers, stack: Stack, backlog: u64) -> Vec<(&'static str, f64)> {
     let (has_outbox, sample) = (stack == Stack::Insert, backlog / 10);
     servers.reset(backlog + sample).await;
     let mut running = stack.start(servers).await;
@@ -36,14 +36,14 @@ async fn trial(servers: &Servers, stack: Stack, backlog: u64) -> [(&'static str,
     let mut counter = Counter::of([&servers.redis]).await;
 
     source.freeze();
-    let mut cpu = update(&servers.sql, 0..backlog, has_outbox).await;
+    let cpu = update(&servers.sql, 0..backlog, has_outbox).await;
     // The updates are the application's own cost, and only the outbox's share is ours.
     let bare =
         if has_outbox { update(&servers.sql, backlog..backlog + sample, false).await * 10 } else { cpu };
-    cpu = cpu.saturating_sub(bare);
+    let recording = cpu.saturating_sub(bare);
     populate(&servers.redis, "user", backlog).await;
 
-    let before = running.cpu_time() + servers.cpu_time();
+    let before = Usage::now(servers, &running);
     source.thaw();
     let rate = counter.drain_rate(backlog).await;
     if has_outbox {
@@ -52,20 +52,23 @@ async fn trial(servers: &Servers, stack: Stack, backlog: u64) -> [(&'static str,
             servers.sql.execute("vacuum unstale_outbox").await;
         }
     }
-    cpu += running.cpu_time() + servers.cpu_time() - before;
+    let mut after = Usage::now(servers, &running);
+    // This process has only watched.
+    (after.writer, after.database) = (before.writer, after.database + recording);
     let peaks = [source.peak_rss(), consumer.peak_rss()];
 
     source.kill();
     consumer.kill();
     populate(&servers.redis, "user", backlog).await;
     running.consume_again(servers);
-    [
+    let figures = [
         (RATE, rate),
         (CONSUMER_RATE, counter.drain_rate(backlog).await),
-        (CPU, cpu.as_secs_f64() * 1e6 / backlog as f64),
         (MEMORY, megabytes(peaks[0] + peaks[1])),
         (LARGER_MEMORY, megabytes(peaks[0].max(peaks[1]))),
-    ]
+    ];
+    let recording = ("of the database, INSERT", recording.as_secs_f64() * 1e6 / backlog as f64);
+    figures.into_iter().chain(after.columns(before, backlog)).chain([recording]).collect()
 }
 
 /// Commits an update of each user, inside the server and without waiting for the disk. Returns its CPU time.

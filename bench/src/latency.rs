@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::ValueEnum;
-use unstale_harness::Process;
 
+use crate::cpu::Usage;
 use crate::figures::Figures;
 use crate::load::{self, Timing};
 use crate::servers::Servers;
@@ -14,7 +14,6 @@ use crate::{Options, keys};
 
 pub const P50: &str = "p50, ms";
 pub const P99: &str = "p99, ms";
-pub const CPU: &str = "CPU, µs a write";
 
 /// Enough for a program that needs no compiling to open its connections.
 const BRIEF_WARM_UP: Duration = Duration::from_secs(1);
@@ -58,15 +57,14 @@ async fn trial(
 
     let running = Arc::new(stack.start(servers).await);
     load::run(&running, &servers.redis, warm_up.0, warm_up.1).await;
-    let cpu_time = || Process::own_cpu_time() + running.cpu_time() + servers.cpu_time();
     for (users, rate) in windows {
-        let before = cpu_time();
+        let before = Usage::now(servers, &running);
         let timings = load::run(&running, &servers.redis, users, rate).await;
-        let cpu = (cpu_time() - before).as_secs_f64() * 1e6 / timings.len() as f64;
+        let cpu = Usage::now(servers, &running).columns(before, timings.len() as u64);
         let [p50, p99] = percentiles(&timings, |write| write.gone.saturating_duration_since(write.committed));
         let [whole_p50, whole_p99] = percentiles(&timings, |write| write.gone - write.due);
         let whole = [("with the write, p50", whole_p50), ("with the write, p99", whole_p99)];
-        figures.add(row(stack, rate), [(P50, p50), (P99, p99), whole[0], whole[1], (CPU, cpu)]);
+        figures.add(row(stack, rate), [(P50, p50), (P99, p99)].into_iter().chain(whole).chain(cpu));
     }
 }
 

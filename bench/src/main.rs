@@ -4,8 +4,10 @@
 
 mod cache;
 mod commit_rate;
+mod cpu;
 mod drain;
 mod figures;
+mod hop;
 mod keys;
 mod latency;
 mod load;

@@ -10,12 +10,13 @@ use crate::stack::Stack;
 const AXIS: std::ops::Range<f64> = 0.01..2000.0;
 
 /// unstale's defaults are missing: the inline delete ends before the commit returns, and a log scale has no zero.
-const LINES: [(Stack, RGBColor); 6] = [
+const LINES: [(Stack, RGBColor); 7] = [
     (Stack::PeerDefault, RGBColor(213, 94, 0)),
     (Stack::PeerTuned, RGBColor(230, 159, 0)),
     (Stack::Insert, RGBColor(86, 180, 233)),
     (Stack::Capture, RGBColor(0, 158, 115)),
     (Stack::Commit, RGBColor(0, 80, 170)),
+    (Stack::KafkaFloor, RGBColor(60, 60, 60)),
     (Stack::Floor, RGBColor(140, 140, 140)),
 ];
 

@@ -1,5 +1,3 @@
-use std::time::Duration;
-
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 use unstale_harness::{Kafka, MySql, Postgres, PostgresBuilder, Redis, RedisBuilder, Unstale, unique};
 use unstale_tests::workload::Sql;
@@ -61,11 +59,6 @@ impl Servers {
             self.sql.execute("alter table users set (autovacuum_enabled = off)").await;
             self.sql.execute("vacuum analyze users").await;
         }
-    }
-
-    /// Of the database and the broker.
-    pub fn cpu_time(&self) -> Duration {
-        self.sql.cpu_time() + self.kafka.node(0).cpu_time()
     }
 
     /// The binary, with a new topic and group, and their name.

@@ -1,12 +1,13 @@
 //! The ways from a commit to a deleted key that are compared.
 
 use std::fmt;
-use std::time::Duration;
+use std::sync::Arc;
 
 use redis::aio::MultiplexedConnection;
 use unstale_harness::{Keyspace, Process, Scratch, Unstale, unique};
 use unstale_tests::workload::{Write, Writer, key};
 
+use crate::hop::Hop;
 use crate::peer::Peer;
 use crate::servers::Servers;
 
@@ -16,6 +17,8 @@ pub const CONNECTIONS: u32 = 16;
 pub enum Stack {
     /// The writer deletes the key itself, and loses that delete in a crash
     Floor,
+    /// The same, but by way of a bare Kafka producer and consumer
+    KafkaFloor,
     /// Debezium with its defaults
     PeerDefault,
     /// Debezium, tuned
@@ -34,6 +37,7 @@ impl fmt::Display for Stack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Floor => "floor",
+            Self::KafkaFloor => "floor through Kafka",
             Self::PeerDefault => "Debezium, default",
             Self::PeerTuned => "Debezium, tuned",
             Self::Default => "unstale, default",
@@ -58,6 +62,7 @@ impl Stack {
         let writer = Writer::new(&servers.sql.url(), CONNECTIONS);
         let (writer, write, parts) = match self {
             Self::Floor => (writer, Write::Bare, Parts::Floor(servers.redis.connection().await)),
+            Self::KafkaFloor => (writer, Write::Bare, Parts::KafkaFloor(Hop::start(servers).await.into())),
             Self::PeerDefault | Self::PeerTuned => {
                 (writer, Write::Bare, Parts::Peer(Peer::start(servers, self == Self::PeerTuned).await))
             }
@@ -102,6 +107,7 @@ pub struct Running {
 
 enum Parts {
     Floor(MultiplexedConnection),
+    KafkaFloor(Arc<Hop>),
     Peer(Peer),
     Unstale { unstale: Unstale, source: Option<Process>, _folder: Scratch },
 }
@@ -109,7 +115,7 @@ enum Parts {
 impl Parts {
     fn consumer(&self, servers: &Servers) -> Option<Process> {
         match self {
-            Self::Floor(_) => None,
+            Self::Floor(_) | Self::KafkaFloor(_) => None,
             Self::Peer(peer) => Some(peer.consumer(servers)),
             Self::Unstale { unstale, .. } => Some(unstale.spawn(["consume", "--group", &unique("group")])),
         }
@@ -120,16 +126,24 @@ impl Running {
     /// Updates a user, and returns when the commit does.
     pub async fn write(&self, id: u64) {
         self.writer.write(id, self.write).await.expect("a write");
-        if let Parts::Floor(redis) = &self.parts {
-            let mut redis = redis.clone();
-            tokio::spawn(async move { redis::cmd("UNLINK").arg(key(id)).exec_async(&mut redis).await });
+        match &self.parts {
+            Parts::Floor(redis) => {
+                let mut redis = redis.clone();
+                tokio::spawn(async move { redis::cmd("UNLINK").arg(key(id)).exec_async(&mut redis).await });
+            }
+            // On a task, so that the time it takes counts as coming after the commit.
+            Parts::KafkaFloor(hop) => {
+                let hop = hop.clone();
+                tokio::spawn(async move { hop.send(&key(id)) });
+            }
+            Parts::Peer(_) | Parts::Unstale { .. } => {}
         }
     }
 
     /// The process that reads the database, if that is not the writer.
     pub fn source(&self) -> Option<&Process> {
         match &self.parts {
-            Parts::Floor(_) => None,
+            Parts::Floor(_) | Parts::KafkaFloor(_) => None,
             Parts::Peer(peer) => Some(&peer.debezium),
             Parts::Unstale { source, .. } => source.as_ref(),
         }
@@ -143,10 +157,5 @@ impl Running {
     pub fn consume_again(&mut self, servers: &Servers) {
         self.consumer = None;
         self.consumer = self.parts.consumer(servers);
-    }
-
-    /// Of the source and the consumer.
-    pub fn cpu_time(&self) -> Duration {
-        self.source().into_iter().chain(self.consumer()).map(Process::cpu_time).sum()
     }
 }

@@ -1,8 +1,8 @@
 //! Holds the figures against what unstale aims for.
 
 use crate::figures::{Figures, number};
-use crate::stack::Stack::{self, Capture, Commit, Floor, Insert, PeerTuned};
-use crate::{Options, commit_rate, drain, latency};
+use crate::stack::Stack::{self, Capture, Commit, Floor, Insert, KafkaFloor, PeerTuned};
+use crate::{Options, commit_rate, cpu, drain, latency};
 
 enum Bound {
     AtMost(f64),
@@ -14,7 +14,10 @@ use Bound::{AtLeast, AtMost};
 pub fn print(options: &Options, latency: &Figures, drain: &Figures, commit_rate: &Figures) {
     println!("\n### Targets\n\nRatios are to tuned Debezium unless they say otherwise.\n");
     println!("| | measured | target | met |\n|---|--:|--:|---|");
-    for (stack, p50, p99) in [(Commit, 0.2, 1.0 / 3.0), (Insert, 0.5, 0.5), (Capture, 0.5, 0.5)] {
+    // A target that the floor through Kafka misses is out of reach on this machine.
+    for (stack, p50, p99) in
+        [(KafkaFloor, 0.2, 1.0 / 3.0), (Commit, 0.2, 1.0 / 3.0), (Insert, 0.5, 0.5), (Capture, 0.5, 0.5)]
+    {
         for &rate in &options.rates {
             for (column, name, bound) in [(latency::P50, "p50", p50), (latency::P99, "p99", p99)] {
                 let of = |stack| latency.median(latency::row(stack, rate), column);
@@ -25,7 +28,7 @@ pub fn print(options: &Options, latency: &Figures, drain: &Figures, commit_rate:
                 );
             }
         }
-        let cpu = |stack| latency.median(latency::row(stack, 1000), latency::CPU);
+        let cpu = |stack| latency.median(latency::row(stack, 1000), cpu::TOTAL);
         let above_floor = |stack| Some(cpu(stack)? - cpu(Floor)?);
         let name = format!("{}, CPU above the floor's", latency::row(stack, 1000));
         row(&name, ratio(above_floor(stack), above_floor(PeerTuned)), AtMost(0.5));
@@ -46,7 +49,7 @@ fn print_drain(figures: &Figures, stack: Stack, speed: f64) {
         ("draining", to_peer(drain::RATE), AtLeast(speed)),
         ("consumer alone", to_peer(drain::CONSUMER_RATE), AtLeast(1.0)),
         ("consumer alone, to bare UNLINKs", to_bare, AtLeast(0.9)),
-        ("CPU for each key", to_peer(drain::CPU), AtMost(0.25)),
+        ("CPU for each key", to_peer(cpu::TOTAL), AtMost(0.25)),
         ("peak memory", to_peer(drain::MEMORY), AtMost(0.1)),
         ("peak MB of the larger process", figures.median(stack, drain::LARGER_MEMORY), AtMost(50.0)),
     ] {

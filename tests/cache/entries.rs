@@ -37,6 +37,24 @@ async fn the_plain_call_needs_no_annotations_and_can_be_spawned() -> Result<(), 
     Ok(())
 }
 
+#[test]
+fn a_call_holds_no_copy_of_its_loaders_future() {
+    const LOADER: usize = 20_000;
+    async fn load<T: Default>() -> Result<T, Infallible> {
+        let held = [0u8; LOADER];
+        tokio::task::yield_now().await;
+        std::hint::black_box(held);
+        Ok(T::default())
+    }
+    let cache = unstale_tests::MeteredCache::new("redis://localhost", CacheConfig::default());
+    let sizes = [
+        size_of_val(&cache.get_or_load("key", TTL, load::<u8>)),
+        size_of_val(&cache.refresh("key", TTL, load::<u8>)),
+        size_of_val(&cache.get_or_load_many(&[1], i32::to_string, TTL, |_| load::<Vec<(i32, u8)>>())),
+    ];
+    assert!(sizes.iter().all(|size| *size < LOADER), "{sizes:?}");
+}
+
 async fn anything_else_in_the_key_is_a_miss(site: Site) {
     #[derive(Serialize, Deserialize)]
     struct OlderUser {

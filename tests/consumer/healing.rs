@@ -14,11 +14,10 @@ use crate::topologies::sentinel_url;
 async fn wait_marked(scene: &Scene<'_>, redis: &Redis, count: i64) {
     let key = format!("unstale:position:{}", scene.group);
     eventually("the marker", || async {
-        redis
-            .query::<Vec<String>>(&["HVALS", &key])
-            .await
+        let markers = redis.query::<Vec<String>>(&["HVALS", &key]).await;
+        markers
             .iter()
-            .any(|marker| marker.ends_with(&format!(":{count}")))
+            .any(|marker| marker.rsplit(':').next().unwrap().parse().is_ok_and(|done: i64| done >= count))
     })
     .await;
 }
@@ -68,7 +67,9 @@ async fn a_replayed_letter_is_healed_and_a_discarded_one_stays_closed() {
     let redis = Redis::start().await;
     redis.run(&["ACL", "SETUSER", "default", "resetkeys", "~unstale:*"]).await;
     let scene = Scene::new(&redis.url()).await;
-    let _consumer = scene.consume(&["--replay-every", "1h"]).await;
+    let consumer = scene.consume(&["--replay-every", "1h"]).await;
+    // A letter that is there when the consumer first looks is replayed at once.
+    consumer.wait_for_series("unstale_dead_letters_open").await;
     scene.send(Intent::key("forgotten")).await;
     let refused = scene.wait_letters(1).await;
     wait_marked(&scene, &redis, 1).await;

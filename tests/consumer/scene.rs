@@ -140,6 +140,12 @@ impl Consumer {
         samples.filter_map(|sample| sample.rsplit(' ').next()?.parse::<f64>().ok()).sum()
     }
 
+    pub async fn wait_for_series(&self, name: &str) {
+        let url = format!("http://{}/metrics", self.port.address());
+        eventually(name, || async { http_get(&url).await.is_some_and(|(_, page)| page.contains(name)) })
+            .await;
+    }
+
     pub async fn wait_metric(&self, name: &str, at_least: f64) {
         eventually(&format!("{name} to reach {at_least}"), || async { self.metric(name).await >= at_least })
             .await;

@@ -19,7 +19,8 @@ struct Scene {
 
 impl Scene {
     async fn start() -> Self {
-        let (kafka, redis, webhook) = (MockCluster::new(1).unwrap(), Redis::start().await, Webhook::start());
+        let (kafka, redis, webhook) =
+            (unstale_harness::Kafka::embedded(), Redis::start().await, Webhook::start());
         kafka.create_topic(TOPIC, 2, 1).unwrap();
         kafka.create_topic("unstale.intents.dlq", 1, 1).unwrap();
         let unstale = Unstale::new()

@@ -98,7 +98,9 @@ async fn a_tiny_benchmark_measures_every_target() {
     let _room = room_for(1).await;
     let mut bench = program("bench");
     bench.args(["--repeats=1", "--rates=100", "--duration=100ms", "--warm-up=100ms", "--backlog=5000"]);
-    bench.args(["--stacks=floor,peer-tuned,commit,insert,capture", "--plot"]).arg(folder.join("plot.svg"));
+    bench
+        .args(["--stacks=floor,kafka-floor,peer-tuned,commit,insert,capture", "--plot"])
+        .arg(folder.join("plot.svg"));
     let report = output_of("the benchmark", bench).await;
     for target in
         ["Outbox::commit at 100/s, p99", "INSERT, peak memory", "capture, peak memory", "commit rate with"]

@@ -58,6 +58,9 @@ struct Shared {
 impl Kafka {
     /// Checks the settings. Nothing is sent yet. With a token source, it needs a Tokio runtime.
     pub fn new(config: KafkaConfig) -> Result<Self, Error> {
+        // Left to librdkafka, OpenSSL frees its state at exit under the threads that still use it, and aborts.
+        #[cfg(feature = "tls")]
+        openssl_sys::init();
         config.validate()?;
         let tokens = config.token_source.clone().map(|source| Tokens::start(source, config.timeout));
         Ok(Self(Arc::new(Shared { dead_letter_topic: format!("{}.dlq", config.topic), config, tokens })))

@@ -18,7 +18,7 @@ impl Broker {
         println!(
             "There is no Apache Kafka here, so librdkafka's embedded broker stands in, and nothing is timed."
         );
-        let cluster = MockCluster::new(1).expect("start the embedded broker");
+        let cluster = Kafka::embedded();
         // It has no admin API through which unstale could create them.
         for topic in ["unstale.intents", "unstale.intents.dlq"] {
             cluster.create_topic(topic, 2, 1).expect("create a topic");

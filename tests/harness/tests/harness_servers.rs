@@ -78,7 +78,6 @@ async fn kafka_keeps_any_bytes_until_it_is_wiped() {
     kafka
         .produce_all("topic", &[Record::new("dropped"), odd.clone(), Record::new("b").on_partition(1)])
         .await;
-    kafka.delete_records("topic", 0, 1).await;
     kafka.configure_topic("topic", &[("max.message.bytes", "20000")]).await;
     assert_eq!(kafka.topic_settings("topic").await.len(), 2);
     assert!(kafka.try_produce_all("topic", &[Record::new([0; 20_001])]).await.is_err());
@@ -96,6 +95,8 @@ async fn kafka_keeps_any_bytes_until_it_is_wiped() {
 
     kafka.restart().await;
     kafka.proxy().cut();
+    assert_eq!(kafka.read("topic").await.len(), 3);
+    kafka.delete_records("topic", 0, 1).await;
     let records = kafka.read("topic").await;
     assert_eq!((records.len(), &records[0].headers, &records[0].payload), (2, &odd.headers, &None));
     assert_eq!(kafka.committed("group", "topic").await, [None, Some(1)]);

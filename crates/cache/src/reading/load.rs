@@ -54,7 +54,8 @@ impl<'a, T: Serialize> Reading<'a, T> {
         let held = leases.as_ref().map(Leases::heads).unwrap_or_default();
         let timed = async {
             let start = Instant::now();
-            let result = nesting::run(held, async { load(indices).await }).await;
+            // Boxed, since each future around it would otherwise hold a copy or two.
+            let result = nesting::run(held, async { Box::pin(load(indices)).await }).await;
             stats.load_seconds.record(start.elapsed());
             result
         };

@@ -37,7 +37,7 @@ pub trait Driver: sqlx::Database {
 
     fn as_wire(connection: &mut Self::Connection) -> &mut dyn wire::Wire;
 
-    /// Inserts a row in the caller's transaction, and returns its id.
+    /// Inserts a row in the caller's transaction, and returns its id if it is handed over.
     fn insert(
         connection: &mut Self::Connection,
         table: &str,

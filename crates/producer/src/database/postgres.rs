@@ -31,10 +31,9 @@ impl Driver for Postgres {
 
     async fn insert(connection: &mut PgConnection, table: &str, row: NewRow<'_>) -> sqlx::Result<i64> {
         // A writer needs no more than the INSERT privilege unless it runs a relay, so only then is the id read.
-        let id = if row.handed_over.is_some() { "id" } else { "0::bigint" };
+        let returning = if row.handed_over.is_some() { Sql.returning_id() } else { "" };
         let sql = format!(
-            "INSERT INTO {table} (intent, handed_over, origin, traceparent) \
-             VALUES ($1::json, $2, $3, $4) RETURNING {id}"
+            "INSERT INTO {table} (intent, handed_over, origin, traceparent) VALUES ($1::json, $2, $3, $4){returning}"
         );
         sqlx::query_scalar(AssertSqlSafe(sql))
             .bind(row.intent)
@@ -43,8 +42,9 @@ impl Driver for Postgres {
             .bind(row.traceparent)
             // A host that keeps no prepared statements may be behind a pooler that would lose ours.
             .persistent(connection.cached_statements_size() > 0)
-            .fetch_one(connection)
+            .fetch_optional(connection)
             .await
+            .map(Option::unwrap_or_default)
     }
 }
 

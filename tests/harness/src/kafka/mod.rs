@@ -5,6 +5,8 @@ mod security;
 mod topics;
 
 use rdkafka::ClientConfig;
+use rdkafka::mocking::MockCluster;
+use rdkafka::producer::DefaultProducerContext;
 use tokio::sync::OnceCell;
 
 pub use self::builder::KafkaBuilder;
@@ -40,7 +42,18 @@ impl Ports {
     }
 }
 
+/// Call it before the first client, or an exit may free OpenSSL under a thread of librdkafka's.
+fn keep_openssl_at_exit() {
+    openssl_sys::init();
+}
+
 impl Kafka {
+    /// The stand-in that is built into librdkafka, with one broker.
+    pub fn embedded() -> MockCluster<'static, DefaultProducerContext> {
+        keep_openssl_at_exit();
+        MockCluster::new(1).expect("start the embedded broker")
+    }
+
     /// Whether `./dev` could provide Java and Kafka's jars.
     pub fn is_available() -> bool {
         Tool::Kafka.is_available()
@@ -78,6 +91,7 @@ impl Kafka {
 
     /// Settings for a client of the test's own, which no proxy or ACL hinders.
     pub fn client_config(&self) -> ClientConfig {
+        keep_openssl_at_exit();
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", self.admin_brokers()).set("reconnect.backoff.max.ms", "500");
         config
