@@ -21,6 +21,7 @@ on_every_database! {
     each_kind_of_change_deletes_its_keys_and_no_others,
     truncate_spares_the_neighbours,
     a_wrong_rule_is_refused_at_start,
+    a_reader_with_other_rules_is_found,
     #[ignore = "slow: waits out timeouts"] a_standby_copy_takes_over,
     #[ignore = "slow: waits out timeouts"] a_link_that_goes_silent_is_replaced,
     #[ignore = "slow: a million rows"] a_huge_transaction_takes_little_memory,
@@ -80,13 +81,33 @@ async fn a_wrong_rule_is_refused_at_start(db: Db) {
     let rules = "[[rule]]\ntable = '@.user'\nkeys = ['a']\n[[rule]]\ntable = '@.users'\nkeys = ['u:{emial}']\n\
                  [[rule]]\ntable = '@.prices'\nkeys = ['p:{price}']";
     let site = Site::on(&db, rules).await;
-    for command in ["setup", "capture"] {
+    let with_source =
+        Site::on(&db, &format!("{rules}\n[[source]]\ntopic = 'cdc'\nformat = 'debezium'")).await;
+    for (site, command) in [(&site, "setup"), (&site, "capture"), (&with_source, "consume")] {
         let refusal = site.refusal([command]).await;
         assert_has(&refusal, &format!("the table {}.user, which does not exist", db.schema()));
         assert_has(&refusal, "the column emial");
         assert_has(&refusal, "can't be part of a key");
     }
     assert_has(&Site::on(&db, USERS).await.refusal(["capture"]).await, "`unstale setup`");
+}
+
+async fn a_reader_with_other_rules_is_found(db: Db) {
+    let old = Site::on(&db, USERS).await;
+    let (capture, _consumer) = old.start().await;
+    let new = Site::on(&db, &format!("{USERS}tags = ['name:{{name}}']")).await;
+    let new = (new.with("UNSTALE_TOPIC", &old.topic).with("UNSTALE_GROUP", &old.group))
+        .with("UNSTALE_REDIS_URL", old.redis.url())
+        .with("UNSTALE_ALERT_STALLED_AFTER", "2s")
+        .with("UNSTALE_ALERT_UNREACHABLE_AFTER", "1ms");
+    let check = new.unstale.run(["check"]).await.expect_failure();
+    assert_has(&check.stdout, "has other rules");
+    let successor = new.unstale.spawn(["capture"]);
+    new.alert_saying("has other rules").await;
+
+    capture.terminate().await;
+    successor.wait_for_log("capturing").await;
+    new.ok(["check"]).await;
 }
 
 async fn a_standby_copy_takes_over(db: Db) {

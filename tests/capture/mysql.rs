@@ -88,7 +88,14 @@ async fn a_cascade_is_in_the_binlog_or_found_at_start_with_the_rule_that_covers_
              insert into users values (1, 'a', ''); insert into orders values (7, 1)",
         )
         .await;
-        let mut site = Site::on(&db, rules).await;
+        let name = db.schema();
+        db.execute(&format!(
+            "create user {name}; grant select on {name}.* to {name};
+             grant replication slave, replication client on *.* to {name}"
+        ))
+        .await;
+        let url = db.url().replace("root@", &format!("{name}@"));
+        let mut site = Site::on(&db, rules).await.with("UNSTALE_DATABASE_URL", url);
         let setup = site.unstale.run(["setup", "--no-outbox"]).await;
         if !setup.status.success() {
             refusals += 1;
@@ -148,6 +155,8 @@ async fn follows_a_replica_and_keeps_its_place_when_moved_to_another_server() {
         replica.wait_caught_up(&primary).await;
         let link = Proxy::to(replica.port());
         let site = Site::on(&db, USERS).await.with("UNSTALE_DATABASE_URL", link.reroute(&replica.url()));
+        let site =
+            site.with("UNSTALE_ALERT_STALLED_AFTER", "5s").with("UNSTALE_ALERT_UNREACHABLE_AFTER", "1s");
         let _running = site.start().await;
         site.clears(&db, "insert into users values (1, null, '')", &["user:1"]).await;
         // A new file, so that MariaDB's offsets start again.
@@ -156,6 +165,8 @@ async fn follows_a_replica_and_keeps_its_place_when_moved_to_another_server() {
         site.wait_caught_up().await;
 
         replica.pause_replay().await;
+        site.alert_saying("replication has stopped").await;
+        assert_eq!(site.unstale.run(["check", "--json"]).await.json()["broken"], "relay");
         site.redis.fill(["user:3"]).await;
         db.execute("insert into users values (3, null, '')").await;
         link.retarget(primary.port());
@@ -209,11 +220,7 @@ async fn a_delete_waits_until_queries_can_see_its_commit() {
 
         site.redis.fill(["user:1"]).await;
         let watch = async {
-            site.webhook
-                .wait_for("the wait", |alert| {
-                    alert["message"].as_str().is_some_and(|text| text.contains("can't see it yet"))
-                })
-                .await;
+            site.alert_saying("can't see it yet").await;
             assert_eq!(main.scalar::<i64>("select count(*) from users").await, 0);
             assert!(site.sent_keys().await.is_empty());
             db.execute(&format!("set global rpl_semi_sync_{name}_enabled = off")).await;

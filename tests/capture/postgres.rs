@@ -61,16 +61,33 @@ async fn partitions_follow_their_parent_and_a_new_shard_is_noticed() {
     .await;
     let rules = "[[rule]]\ntable = '@.orders'\nkeys = ['order:{id}']\n[[rule]]\ntable = '@.shard_*'\nkeys = ['s:{id}']";
     let site = Site::on(&db, rules).await.with("UNSTALE_ALERT_STALLED_AFTER", "2s");
-    let _running = site.start().await;
+    let (capture, _consumer) = site.start().await;
     db.execute("create table high partition of orders for values from (10) to (20)").await;
     site.clears(&db, "insert into orders values (1), (11)", &["order:1", "order:11"]).await;
     site.clears(&db, "truncate high", &["order:11"]).await;
 
     db.execute("create table shard_2 (id int primary key)").await;
     assert_has(&site.alert("rule_failed").await, "ADD TABLE public.shard_2");
+    site.redis.fill(["s:6"]).await;
+    db.execute("insert into shard_2 values (6)").await;
     site.ok(["setup", "--no-outbox"]).await;
+    site.redis.wait_gone(["s:6"]).await;
     site.clears(&db, "insert into shard_2 values (7)", &["s:7"]).await;
     site.webhook.wait_for_alert("rule_failed", "resolved").await;
+
+    capture.kill();
+    db.execute("delete from orders where id = 1").await;
+    db.execute("alter table orders detach partition low").await;
+    capture.restart();
+    site.alert_saying("public.low was dropped or detached").await;
+}
+
+#[tokio::test]
+async fn a_partitioned_table_with_no_primary_key_is_refused() {
+    let db = Db::postgres().await;
+    db.execute("create table events (id int) partition by range (id)").await;
+    let site = Site::on(&db, "[[rule]]\ntable = '@.events'\nkeys = ['event:{id}']").await;
+    assert_has(&site.refusal(["setup"]).await, "is partitioned and has no primary key");
 }
 
 #[tokio::test]
@@ -102,35 +119,56 @@ async fn a_dropped_slot_is_an_alert_and_one_command_gets_past_it() {
 #[tokio::test]
 async fn a_delete_waits_until_queries_can_see_its_commit() {
     let primary = logical().start().await;
-    let db = Db::Postgres(primary.main()).with_users().await;
-    let site = Site::on(&db, USERS)
+    let (db, main) = (Db::Postgres(primary.main()), primary.main());
+    db.execute(
+        "create table orders (id int primary key) partition by range (id);
+         create table low partition of orders for values from (0) to (10)",
+    )
+    .await;
+    let site = Site::on(&db, "[[rule]]\ntable = '@.orders'\nkeys = ['order:{id}']")
         .await
         .with("UNSTALE_ALERT_STALLED_AFTER", "1s")
         .with("UNSTALE_ALERT_UNREACHABLE_AFTER", "1ms");
-    let (standby, _running) = (primary.standby().await, site.start().await);
+    let (standby, (capture, _consumer)) = (primary.standby().await, site.start().await);
     let set_standbys = async |names: &str| {
         db.execute(&format!("alter system set synchronous_standby_names = '{names}'")).await;
         db.execute("select pg_reload_conf()").await;
     };
     set_standbys("walreceiver").await;
-    let (main, sql) =
-        (primary.main(), "select exists (select from pg_stat_replication where sync_state = 'sync')");
+    let sql = "select exists (select from pg_stat_replication where sync_state = 'sync')";
     eventually("the standby to count", || main.scalar::<bool>(sql)).await;
 
-    site.redis.fill(["user:1"]).await;
-    standby.freeze();
-    let watch = async {
-        site.webhook
-            .wait_for("the wait", |alert| {
-                alert["message"].as_str().is_some_and(|text| text.contains("can't see it yet"))
+    // First a partition that only its own transaction can see yet, and then one that capture knows.
+    let create = "create table high partition of orders for values from (10) to (20);";
+    for (id, first) in [(11, create), (12, "")] {
+        capture.restart();
+        site.clears(
+            &db,
+            &format!("insert into orders values ({})", id - 10),
+            &[&format!("order:{}", id - 10)],
+        )
+        .await;
+        if first.is_empty() {
+            site.clears(&db, "insert into orders values (19)", &["order:19"]).await;
+        }
+        let (key, alerts) = (format!("order:{id}"), site.webhook.bodies().len());
+        site.redis.fill([&key]).await;
+        standby.freeze();
+        let watch = async {
+            eventually("the wait", || async {
+                let bodies = site.webhook.bodies().split_off(alerts);
+                bodies
+                    .iter()
+                    .any(|alert| alert["state"] == "firing" && alert.to_string().contains("can't see it yet"))
             })
             .await;
-        assert_eq!(main.scalar::<i64>("select count(*) from users").await, 0);
-        assert!(site.sent_keys().await.is_empty());
-        standby.thaw();
-    };
-    tokio::join!(db.execute("insert into users values (1, 'a', '')"), watch);
-    site.redis.wait_gone(["user:1"]).await;
+            assert!(!site.sent_keys().await.contains(&key));
+            standby.thaw();
+        };
+        let write = format!("{first} insert into orders values ({id})");
+        tokio::join!(db.execute(&write), watch);
+        site.redis.wait_gone([&key]).await;
+    }
 
     set_standbys("*").await;
     assert_has(&site.refusal(["capture"]).await, "name the standbys");
@@ -196,7 +234,8 @@ async fn logs_in_with_a_password_over_tls() {
     let site = Site::on(&db, USERS).await;
     let (capture, _consumer) = site.start().await;
     site.clears(&db, "insert into users values (1, 'a', '')", &["user:1"]).await;
-    let site = site.with("UNSTALE_DATABASE_URL", db.url().replace(PASSWORD, &format!("{PASSWORD}x")));
+    let wrong = format!("{}&sslpassword={PASSWORD}", db.url().replace(PASSWORD, &format!("{PASSWORD}x")));
+    let site = site.with("UNSTALE_DATABASE_URL", wrong);
     let refusal = site.refusal(["capture"]).await;
     assert_has(&refusal, "password authentication failed");
     assert!(!(refusal + &capture.log()).contains(PASSWORD));

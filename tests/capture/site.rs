@@ -164,6 +164,11 @@ impl Site {
         self.webhook.wait_for_alert(kind, "firing").await["message"].as_str().unwrap().into()
     }
 
+    pub async fn alert_saying(&self, part: &str) {
+        let says = |alert: &Value| alert["message"].as_str().is_some_and(|text| text.contains(part));
+        self.webhook.wait_for(part, says).await;
+    }
+
     pub async fn letters(&self, count: usize) -> Vec<Value> {
         eventually(&format!("{count} open letters"), || async {
             let letters = self.ok(["dlq", "list", "--json"]).await.json_lines();

@@ -95,7 +95,7 @@ async fn a_missing_old_value_is_a_letter_and_the_other_keys_go() {
 #[tokio::test]
 async fn a_dry_run_shows_a_typo_and_touches_nothing() {
     let (site, [.., topic]) =
-        site(&format!("{USERS}[[rule]]\ntable = '@.orders'\nkeys = ['ordre:{{id}}']")).await;
+        site(&format!("{USERS}[[rule]]\ntable = '@.orders'\nkeys = ['ordre:{{id}}']\n[[rule]]\ntable = '@.itmes'\nkeys = ['a']")).await;
     let keys = ["user:1", "user:2", "order:1"];
     site.redis.fill(keys).await;
     site.kafka
@@ -108,6 +108,7 @@ async fn a_dry_run_shows_a_typo_and_touches_nothing() {
     let words = report.split_whitespace().collect::<Vec<_>>().join(" ");
     assert_has(&words, "shop.users 3 3 2 user:1 shop.orders 1 1 0 ordre:1");
     assert_has(&report, "Is ordre:1 how the application spells it?");
+    assert_has(&report, "shop.itmes: no message is for this rule");
     assert_eq!(site.redis.present(keys).await, keys);
     assert_eq!(site.kafka.committed(&site.group, &topic).await, [None]);
 }

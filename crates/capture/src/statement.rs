@@ -9,6 +9,8 @@ use crate::rules::{Outcome, Rules};
 /// The tables come first, and the rest of an INSERT can be as large as a packet.
 const MAX_TOKENS: usize = 10_000;
 
+const ADVICE: &str = "set binlog_format = 'ROW', and reconnect the writers";
+
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     // `/*!80000` starts no comment: the server runs what follows.
     let skipped = r"/\*M?![0-9]*|\*/|/\*.*?\*/|(?:#|--\s)[^\n]*|'(?:[^'\\]|\\.)*'";
@@ -40,10 +42,19 @@ pub(crate) fn apply(rules: &Rules, database: &str, sql: &str, outcome: &mut Outc
         };
         if is_write {
             outcome.report(format_args!(
-                "a write to {table} was logged as a statement, so all its keys were deleted; set binlog_format = 'ROW'"
+                "a write to {table} was logged as a statement, so all its keys were deleted; {ADVICE}"
             ));
         }
         rule.clear(outcome);
+    }
+    // Heartbeats and checksum tools log statements too, but in databases of their own.
+    let is_near = |table: &&String| {
+        table.split_once('.').is_some_and(|(database, _)| rules.all().any(|rule| rule.may_be_in(database)))
+    };
+    if let Some(table) = tables.iter().find(is_near).filter(|_| is_write) {
+        outcome.report(format_args!(
+            "a write to {table} was logged as a statement, which hides what a trigger or view changed; {ADVICE}"
+        ));
     }
 }
 
@@ -156,11 +167,12 @@ fn only_statements_that_move_rows_clear_a_table() {
         "alter table users add column note text comment 'drop partition'",
         "alter table users rename column a to b",
         "create table copy like users",
-        "replace into checksums (n) select count(*) from users",
+        "replace into percona.checksums (n) select count(*) from users",
         "drop database shop2",
         "",
     ] {
         assert_eq!(run("shop", sql), (false, false), "{sql}");
     }
     assert_eq!(run("other", "truncate users"), (false, false));
+    assert_eq!(run("shop", "update a_view set a = 1"), (false, true));
 }

@@ -45,6 +45,9 @@ impl Kafka {
             | Code::InconsistentGroupProtocol => {
                 Error::Misconfigured(self.says(format_args!("it refused this client for {subject}: {code}")))
             }
+            Code::OffsetMetadataTooLarge => Error::Misconfigured(self.says(format_args!(
+                "the position of {subject} is too large for it; raise the brokers' offset.metadata.max.bytes"
+            ))),
             _ => Error::Unreachable(self.says(format_args!("{subject}: {code}"))),
         }
     }

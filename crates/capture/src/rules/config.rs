@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 use regex::Regex;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::template::Template;
 use super::{Column, Rule, Target};
@@ -45,7 +45,7 @@ pub struct RuleConfig {
 }
 
 /// What happened to a row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Operation {
     /// It was added.
@@ -57,7 +57,7 @@ pub enum Operation {
 }
 
 /// How an application turns the text of a key into bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Serializer {
     /// UTF-8, as nearly every client does.
@@ -108,13 +108,13 @@ impl Rule {
             index_of(&mut columns, name);
         }
         for (name, sql) in &config.types {
-            let column = columns[..filled].iter_mut().find(|column| column.name == *name);
-            match (column, Type::parse(sql)) {
-                (Some(_), Type::Unfit(what)) => {
-                    return Err(format!("the column {name} {}", text::unfit(&what)));
+            match (columns.iter().position(|column| column.name == *name), Type::parse(sql)) {
+                (None, _) => {
+                    return Err(format!("`types` names the column {name}, which the rule does not use"));
                 }
-                (Some(column), declared) => column.declared = Some(declared),
-                (None, _) => {}
+                (Some(index), _) if index >= filled => {}
+                (_, Type::Unfit(what)) => return Err(format!("the column {name} {}", text::unfit(&what))),
+                (Some(index), declared) => columns[index].declared = Some(declared),
             }
         }
         Ok(Self { table: table_regex(&config.table)?, columns, filled, targets, config })

@@ -96,10 +96,8 @@ fn clearing_takes_the_keys_that_a_template_can_make_and_no_others() {
 
 #[test]
 fn clearing_says_what_it_had_to_leave() {
-    for template in ["{id}", "{id}:{id}", "{name}:profile"] {
-        let outcome = rules(&format!("keys = ['{template}']\ntypes = {{ id = 'int', name = 'text' }}"))
-            .unwrap()
-            .clear_all();
+    for (template, sql) in [("{id}", "int"), ("{id}:{id}", "int"), ("{id}:profile", "text")] {
+        let outcome = rules(&format!("keys = ['{template}']\ntypes.id = '{sql}'")).unwrap().clear_all();
         assert!(outcome.intent.is_empty() && outcome.problem.unwrap().contains("too loose"), "{template}");
     }
     let untyped = rules("keys = ['user:{id}']").unwrap().clear_all();
@@ -130,6 +128,7 @@ fn a_bad_rule_is_refused_with_its_cause() {
         ("keys = ['user:{}']", "no column"),
         ("keys = ['user:{id:hex}']", "unknown style"),
         ("prefixes = ['{name}']", "fixed text"),
+        ("keys = ['d:{day}']\ntypes.dya = 'date'", "the column dya"),
         ("keys = ['p:{price}']\ntypes.price = 'double'", "can't be part of a key"),
     ] {
         let error = rules(rule).unwrap_err().to_string();

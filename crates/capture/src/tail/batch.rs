@@ -122,7 +122,7 @@ impl<T, P> Pipe<T, P> {
     }
 }
 
-async fn wait_until_seen<T, F: Future<Output = Result<Vec<T>, Error>>>(
+pub(super) async fn wait_until_seen<T, F: Future<Output = Result<Vec<T>, Error>>>(
     sink: &Sink,
     mut transactions: Vec<T>,
     unseen: &impl Fn(Vec<T>) -> F,

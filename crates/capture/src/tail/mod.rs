@@ -16,9 +16,10 @@ use serde::Serialize;
 use unstale_core::async_trait;
 use unstale_kafka::Kafka;
 use url::Url;
+use xxhash_rust::xxh3::xxh3_64;
 
 use self::sink::Sink;
-use crate::{Error, Rules};
+use crate::{Error, RuleConfig, Rules};
 
 /// PostgreSQL's limit on a name.
 const MAX_NAME_BYTES: usize = 63;
@@ -76,6 +77,8 @@ struct Context {
     groups: Vec<String>,
     rules: Rules,
     kafka: Kafka,
+    /// Of the topic and the rules. The copy that reads shows its own to the others.
+    fingerprint: String,
 }
 
 #[async_trait]
@@ -90,6 +93,12 @@ trait Log: Send + Sync {
     /// Moves to the present, sending `sink.clear_all()` after choosing the place and before storing it.
     async fn resume(&self, sink: &Sink) -> Result<(), Error>;
     async fn status(&self) -> Result<Status, Error>;
+    /// Whether a copy is reading that does not show this one's fingerprint.
+    async fn has_foreign_reader(&self) -> Result<bool, Error>;
+    /// Why the server, if it is a replica, is not getting its source's changes within `patience`.
+    async fn replication_fault(&self, _patience: Duration) -> Result<Option<String>, Error> {
+        Ok(None)
+    }
     /// Returns once the stored position has passed all that is committed now.
     async fn catch_up(&self) -> Result<(), Error>;
 }
@@ -112,8 +121,9 @@ impl Capture {
             return Err(invalid("capture's name must be 1 to 63 lower-case letters, digits and underscores"));
         }
         let server = url[url::Position::BeforeHost..url::Position::AfterPath].into();
-        let context =
-            Arc::new(Context { server, name, timeout: config.timeout, groups: config.groups, rules, kafka });
+        let (timeout, groups, fingerprint) =
+            (config.timeout, config.groups, fingerprint(kafka.topic(), &rules));
+        let context = Arc::new(Context { server, name, timeout, groups, rules, kafka, fingerprint });
         let log: Arc<dyn Log> = match url.scheme() {
             #[cfg(feature = "postgres")]
             "postgres" | "postgresql" => Arc::new(postgres::Wal::new(&url, context.clone())?),
@@ -150,7 +160,8 @@ impl Capture {
     }
 
     /// Notes where in the log to start, and returns whether anything was missing. It can be repeated, and
-    /// changes neither the server's settings nor the rules' tables.
+    /// changes neither the server's settings nor the rules' tables. Where it adds a table to PostgreSQL's
+    /// publication, it deletes that table's keys, since its changes so far are in no log.
     pub async fn setup(&self) -> Result<bool, Error> {
         self.log.setup().await
     }
@@ -176,10 +187,33 @@ impl Capture {
         self.log.status().await
     }
 
+    /// Why these rules' keys would stay although the log is being read: the reader has other settings, or the
+    /// server is a replica that is over `patience` behind.
+    pub async fn hindrance(&self, patience: Duration) -> Result<Option<String>, Error> {
+        if self.log.has_foreign_reader().await? {
+            return Ok(Some(format!(
+                "the capture named {} that is reading the log has other rules or another topic; restart it with \
+                 these settings, or give these another capture_name",
+                self.context.name
+            )));
+        }
+        self.log.replication_fault(patience).await
+    }
+
     /// Returns once Kafka has the intents of all that is committed now. That takes a running copy.
     pub async fn catch_up(&self) -> Result<(), Error> {
         self.log.catch_up().await
     }
+}
+
+fn fingerprint(topic: &str, rules: &Rules) -> String {
+    let describe = |(rule, _): (&RuleConfig, _)| {
+        let RuleConfig { table, keys, fields, prefixes, tags, columns, on, serializer, .. } = rule;
+        serde_json::json!([topic, table, keys, fields, prefixes, tags, columns, on, serializer]).to_string()
+    };
+    // A sum, since the order of the rules means nothing.
+    let hashes = rules.each().map(|rule| xxh3_64(describe(rule).as_bytes()));
+    format!("{:x}", hashes.fold(0, u64::wrapping_add))
 }
 
 impl Context {

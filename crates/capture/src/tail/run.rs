@@ -63,6 +63,9 @@ impl Capture {
                 }
                 Err(_) => {}
             }
+            if let Ok(hindrance) = self.hindrance(sink.stalled_after()).await {
+                sink.report(AlertKind::CaptureStalled, &self.context.server, hindrance);
+            }
         }
     }
 }

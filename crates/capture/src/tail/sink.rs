@@ -1,5 +1,6 @@
 //! Where a tail's intents, alerts and metrics go.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -11,6 +12,9 @@ use unstale_kafka::{Meta, Outgoing, Publisher, SendError};
 use super::Context;
 use crate::{Error, Outcome};
 
+/// How many different problems are logged.
+const MAX_LOGGED: usize = 1000;
+
 pub(super) struct Sink {
     pub context: Arc<Context>,
     pub publisher: Publisher,
@@ -18,13 +22,20 @@ pub(super) struct Sink {
     alerts: Option<Alerts>,
     /// Whether it is reading or standing by, or else why it is doing neither.
     state: Mutex<Option<Result<bool, Error>>>,
+    logged: Mutex<HashSet<String>>,
 }
 
 impl Sink {
     pub fn new(context: Arc<Context>, alerts: Option<Alerts>) -> Self {
         // Prometheus sees no increase in a series that begins with its first event.
         metrics::counter!("unstale_capture_problems_total").increment(0);
-        Self { publisher: context.kafka.publisher(), context, alerts, state: Mutex::default() }
+        Self {
+            publisher: context.kafka.publisher(),
+            context,
+            alerts,
+            state: Mutex::default(),
+            logged: Mutex::default(),
+        }
     }
 
     pub fn stalled_after(&self) -> Duration {
@@ -110,6 +121,11 @@ impl Sink {
 
     fn fail(&self, problem: &str) {
         metrics::counter!("unstale_capture_problems_total").increment(1);
+        // An alert that is firing says nothing of a second problem.
+        let mut logged = self.logged.lock();
+        if logged.len() < MAX_LOGGED && logged.insert(problem.into()) {
+            tracing::warn!("{problem}");
+        }
         self.alerts
             .iter()
             .for_each(|alerts| alerts.event(AlertKind::RuleFailed, &self.context.name, problem));

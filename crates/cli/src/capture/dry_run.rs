@@ -62,6 +62,9 @@ pub async fn run(settings: &Settings) -> anyhow::Result<()> {
                 redis.name()
             ));
         }
+        if messages == 0 && !name.starts_with('(') {
+            notes.push(format!("{name}: no message is for this rule. Is its table spelt right?"));
+        }
         notes.extend(
             first_problem
                 .map(|problem| format!("{name}: {} would fail: {problem}", count(problems, "message"))),

@@ -6,7 +6,7 @@ mod rules;
 pub mod status;
 
 use anyhow::Context;
-use unstale_capture::{Capture, CaptureConfig, Sources};
+use unstale_capture::{Capture, CaptureConfig, Format, Sources};
 use unstale_core::{AlertKind, Alerts};
 use unstale_kafka::{Kafka, Role};
 use unstale_producer::Store;
@@ -36,6 +36,25 @@ impl Settings {
     /// Whether the rules can only be meant for capture.
     pub fn expects_capture(&self) -> bool {
         !self.rules.is_empty() && self.sources.is_empty() && self.database_url.is_some()
+    }
+
+    /// Whether a change topic may come from the database. Only Debezium reads PostgreSQL, so with another source
+    /// that database is just the outbox's.
+    pub fn may_be_a_source(&self) -> bool {
+        let Some(url) = &self.database_url else { return false };
+        let is_postgres = url.expose().starts_with("postgres");
+        self.sources.iter().any(|source| source.format == Format::Debezium || !is_postgres)
+    }
+
+    /// Refuses rules that don't fit the change topics' database. No delete waits for one that is down.
+    pub async fn verify_source_rules(&self) -> anyhow::Result<()> {
+        if self.may_be_a_source() {
+            match self.capture()?.verify_rules().await {
+                Err(error) if error.is_passing() => tracing::warn!("the rules could not be checked: {error}"),
+                result => result?,
+            }
+        }
+        Ok(())
     }
 
     /// Capture, for a team that uses it.

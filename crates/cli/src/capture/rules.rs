@@ -52,6 +52,10 @@ async fn test(settings: &Settings, path: &Path, format: Option<Format>) -> anyho
     let (mut events, mut intents, mut problems) = (0, 0, 0);
     while let Some(line) = lines.recv().await {
         let Line { number, bytes } = line.with_context(name)?;
+        ensure!(
+            bytes.trim_ascii() != b"{",
+            "line {number}: each event must be on one line, as `jq -c .` prints it"
+        );
         let (key, event) = split_key(&bytes);
         let Outcome { intent, problem } = source.decode(key, Some(event));
         events += 1;

@@ -30,7 +30,7 @@ impl Consume {
                 if let Some(replicas) = &replicas {
                     replicas.verify().await?;
                 }
-                Ok(())
+                settings.verify_source_rules().await
             };
             let alerts = &service.alerts;
             tokio::try_join!(wait::for_topic(&kafka, alerts), wait::for_redis(&redis, alerts), databases)

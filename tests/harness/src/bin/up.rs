@@ -4,7 +4,8 @@ use unstale_harness::{Kafka, Postgres, Redis, Unstale, workspace_binary};
 
 #[tokio::main]
 async fn main() -> std::io::Result<()> {
-    let (postgres, kafka, redis) = tokio::join!(Postgres::start(), Kafka::start(), Redis::start());
+    let postgres = Postgres::builder().setting("wal_level", "logical");
+    let (postgres, kafka, redis) = tokio::join!(postgres.start(), Kafka::start(), Redis::start());
     let settings = [
         ("UNSTALE_DATABASE_URL", postgres.url()),
         ("UNSTALE_KAFKA_BROKERS", kafka.brokers()),

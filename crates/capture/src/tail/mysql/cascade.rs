@@ -10,7 +10,6 @@ use crate::rules::template::Part;
 use crate::rules::{Operation, Rule, Rules, Serializer, Target};
 use crate::tail::findings::Findings;
 
-#[derive(Default)]
 struct ForeignKey {
     parent: String,
     on: Vec<Operation>,
@@ -25,19 +24,22 @@ pub(super) async fn check(
     findings: &mut Findings,
 ) -> Result<(), Error> {
     let sql = format!(
-        "select concat(k.table_schema, '.', k.table_name), k.constraint_name,
-                concat(k.referenced_table_schema, '.', k.referenced_table_name), k.column_name, k.referenced_column_name,
-                r.update_rule in ('CASCADE', 'SET NULL'), r.delete_rule in ('CASCADE', 'SET NULL')
-         from information_schema.key_column_usage k join information_schema.referential_constraints r
-           on r.constraint_schema = k.constraint_schema and r.constraint_name = k.constraint_name and r.table_name = k.table_name
-         where k.table_schema in ({databases}) and k.referenced_table_name is not null order by k.ordinal_position"
+        "select table_schema, table_name, constraint_name, concat(referenced_table_schema, '.', referenced_table_name),
+                column_name, referenced_column_name
+         from information_schema.key_column_usage
+         where table_schema in ({databases}) and referenced_table_name is not null order by ordinal_position"
     );
     let mut keys = BTreeMap::<(String, String), ForeignKey>::new();
-    for (table, name, parent, column, referred, on_update, on_delete) in session.rows(&sql).await? {
-        let key = keys.entry((table, name)).or_default();
-        let on = [(Operation::Update, on_update), (Operation::Delete, on_delete)];
-        (key.parent, key.on) = (parent, on.into_iter().filter(|on| on.1).map(|on| on.0).collect());
-        key.columns.push((column, referred));
+    let rows: Vec<(String, String, String, String, String, String)> = session.rows(&sql).await?;
+    for (database, table, name, parent, column, referred) in rows {
+        let full_name = format!("{database}.{table}");
+        if rules.of(&full_name).next().is_some() {
+            // MariaDB hides `referential_constraints` from a user who may only read.
+            let sql = format!("show create table {}.{}", quoted(&database), quoted(&table));
+            let on = cascades(&session.value::<(String, String)>(&sql).await?.1, &name);
+            let key = keys.entry((full_name, name)).or_insert(ForeignKey { parent, on, columns: Vec::new() });
+            key.columns.push((column, referred));
+        }
     }
     for ((table, name), key) in keys.iter().filter(|(_, key)| !key.on.is_empty()) {
         for rule in rules.of(table).filter(|rule| !rule.config.ignore_cascades) {
@@ -52,6 +54,21 @@ pub(super) async fn check(
         }
     }
     Ok(())
+}
+
+fn quoted(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}
+
+/// The changes of a parent's row that a table's foreign key passes on. Both, if its definition isn't found.
+fn cascades(create_table: &str, key: &str) -> Vec<Operation> {
+    let start = format!("CONSTRAINT {key} FOREIGN KEY").replace(['`', '"'], "");
+    let mut lines = create_table.lines().map(|line| line.trim().replace(['`', '"'], ""));
+    let definition = lines.find(|line| line.starts_with(&start));
+    let has = |clause: String| definition.as_ref().is_none_or(|definition| definition.contains(&clause));
+    let passes_on = |word| has(format!("ON {word} CASCADE")) || has(format!("ON {word} SET NULL"));
+    let all = [(Operation::Update, "UPDATE"), (Operation::Delete, "DELETE")];
+    all.into_iter().filter(|(_, word)| passes_on(*word)).map(|(operation, _)| operation).collect()
 }
 
 impl ForeignKey {

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use encoding_rs::Encoding;
 use mysql_async::Row;
 
-use super::cascade;
 use super::server::Session;
+use super::{cascade, replica};
 use crate::Error;
 use crate::rules::Rules;
 use crate::tail::findings::Findings;
@@ -121,16 +121,19 @@ pub(super) async fn check_server(
     let is_granted = |grant: &String| {
         grant.contains(" ON *.*") && (grant.contains("REPLICATION SLAVE") || grant.contains("ALL PRIV"))
     };
+    let user: String = session.value("select current_user()").await?;
+    let user = user.rsplit_once('@').map_or(user.clone(), |(name, host)| format!("`{name}`@`{host}`"));
     if !grants.iter().any(is_granted) {
-        let user: String = session.value("select current_user()").await?;
-        let user = user.rsplit_once('@').map_or(user.clone(), |(name, host)| format!("`{name}`@`{host}`"));
         let fix = format!("GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user};");
         findings.add_with_fix(format!("the user {user} may not read the binlog"), fix);
     }
-    // A user who may not ask is taken to be on a primary.
-    let has_source =
-        session.rows::<Row>("show replica status").await.is_ok_and(|sources| !sources.is_empty());
-    if (has_source || settings.is("read_only", "ON"))
+    let (sources, is_read_only) = (replica::sources(session).await?, settings.is("read_only", "ON"));
+    if sources.is_none() && is_read_only {
+        let privilege = if session.is_mariadb { "SLAVE MONITOR" } else { "REPLICATION CLIENT" };
+        let fault = format!("the user {user} may not see whether this replica is replicating");
+        findings.add_with_fix(fault, format!("GRANT {privilege} ON *.* TO {user};"));
+    }
+    if (is_read_only || sources.is_some_and(|sources| !sources.is_empty()))
         && settings.is("log_slave_updates", "OFF") | settings.is("log_replica_updates", "OFF")
     {
         findings

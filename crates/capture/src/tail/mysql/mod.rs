@@ -6,6 +6,7 @@ mod column;
 mod follow;
 mod gtid;
 mod reader;
+mod replica;
 mod server;
 mod table;
 
@@ -71,8 +72,14 @@ impl Binlog {
     /// The server lets go of the lock when this session has been silent for too long.
     async fn try_lock(&self, session: &mut Session, seconds: u64) -> Result<bool, Error> {
         session.execute(&format!("set session wait_timeout = {}", self.context.patience().as_secs())).await?;
-        Ok(session.value::<Option<u8>>(&format!("select get_lock('{}', {seconds})", self.lock)).await?
-            == Some(1))
+        let sql =
+            format!("select if(get_lock('{}', {seconds}), get_lock('{}', 1), 0)", self.lock, self.badge());
+        Ok(session.value::<Option<u8>>(&sql).await? == Some(1))
+    }
+
+    /// A second lock that the reading copy holds, whose name shows its settings.
+    fn badge(&self) -> String {
+        format!("{}_{}", self.lock, self.context.fingerprint)
     }
 
     async fn examine(&self) -> Result<(Session, Findings), Error> {
@@ -141,6 +148,20 @@ impl Log for Binlog {
             follow::open(self, &position).await?;
         }
         Ok(Status { running, position: position.to_string(), behind, unit: "transactions" })
+    }
+
+    async fn has_foreign_reader(&self) -> Result<bool, Error> {
+        let sql = format!(
+            "select is_used_lock('{}') is not null and is_used_lock('{}') is null",
+            self.lock,
+            self.badge()
+        );
+        self.server.connect().await?.value(&sql).await
+    }
+
+    async fn replication_fault(&self, patience: Duration) -> Result<Option<String>, Error> {
+        let fault = replica::fault(&mut self.server.connect().await?, patience).await?;
+        Ok(fault.map(|fault| self.context.says(fault)))
     }
 
     async fn catch_up(&self) -> Result<(), Error> {

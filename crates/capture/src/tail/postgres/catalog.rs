@@ -1,6 +1,6 @@
 //! Holds the rules, and capture's needs, against PostgreSQL's catalogue.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::server::{APPLICATION, Session};
 use crate::Error;
@@ -8,6 +8,9 @@ use crate::rules::{Operation, Rule};
 use crate::tail::Context;
 use crate::tail::findings::Findings;
 use crate::value::Type;
+
+/// The rules' tables that the publication lacks: each name, with its quoted form.
+pub(super) type Unpublished = BTreeMap<String, String>;
 
 /// A rule's table, or one of its partitions.
 struct Member {
@@ -51,25 +54,34 @@ pub(super) async fn refuse_synchronous(session: &mut Session) -> Result<(), Erro
     )))
 }
 
-/// Returns the tables that the publication lacks.
 pub(super) async fn check_rules(
     session: &mut Session,
     context: &Context,
     findings: &mut Findings,
-) -> Result<Vec<String>, Error> {
-    let sql = "select c.oid::int8, nspname || '.' || relname, format('%I.%I', nspname, relname), relpersistence = 'u'
+) -> Result<Unpublished, Error> {
+    let sql = "select c.oid::int8, nspname || '.' || relname, format('%I.%I', nspname, relname), relpersistence = 'u',
+                      relkind = 'p' and not exists (select from pg_index where indrelid = c.oid and indisprimary)
                from pg_class c join pg_namespace n on n.oid = relnamespace
                where relkind in ('r', 'p') and relpersistence <> 't' and nspname !~ '^(pg_|information_schema$)' order by 2";
-    let tables: Vec<(i64, String, String, bool)> = session.rows(sql).await?;
+    let tables: Vec<(i64, String, String, bool, bool)> = session.rows(sql).await?;
     let ruled = tables.iter().filter(|(_, name, ..)| context.rules.of(name).next().is_some());
     let oids = array(ruled.map(|(oid, ..)| *oid));
     let (members, columns) = (members(session, &oids, &context.name).await?, columns(session, &oids).await?);
-    let mut missing = BTreeSet::new();
+    let mut missing = Unpublished::new();
     for rule in context.rules.all() {
         if !tables.iter().any(|(_, name, ..)| rule.matches(name)) {
             findings.no_table(rule, tables.iter().map(|(_, name, ..)| name.as_str()));
         }
-        for (oid, name, quoted, is_unlogged) in tables.iter().filter(|(_, name, ..)| rule.matches(name)) {
+        for (oid, name, quoted, is_unlogged, has_keyless_partitions) in
+            tables.iter().filter(|(_, name, ..)| rule.matches(name))
+        {
+            // A new partition inherits a primary key, but no replica identity.
+            if *has_keyless_partitions {
+                findings.add(format!(
+                    "{name} is partitioned and has no primary key, so publishing it would make the updates of each \
+                     new partition fail; give it one"
+                ));
+            }
             if *is_unlogged {
                 findings
                     .add_with_fix(format!("{name} is unlogged"), format!("ALTER TABLE {quoted} SET LOGGED;"));
@@ -85,7 +97,9 @@ pub(super) async fn check_rules(
             }
             let members = members.get(oid).map_or(&[][..], Vec::as_slice);
             members.iter().for_each(|member| check_identity(rule, member, &used, findings));
-            missing.extend(members.iter().any(|member| !member.is_published).then(|| quoted.clone()));
+            missing.extend(
+                members.iter().any(|member| !member.is_published).then(|| (name.clone(), quoted.clone())),
+            );
         }
     }
     let sql = format!(
@@ -98,7 +112,7 @@ pub(super) async fn check_rules(
         let fix = format!("ALTER PUBLICATION \"{}\" SET ({options});", context.name);
         findings.add_with_fix("the publication leaves out some changes".into(), fix);
     }
-    Ok(missing.into_iter().collect())
+    Ok(missing)
 }
 
 fn check_identity(rule: &Rule, member: &Member, used: &[&String], findings: &mut Findings) {
@@ -183,6 +197,15 @@ pub(super) async fn lineage(session: &mut Session, oid: u32) -> Result<Vec<Strin
          from family join pg_class c on c.oid = family.oid join pg_namespace n on n.oid = relnamespace"
     );
     Ok(session.rows::<(String,)>(&sql).await?.into_iter().map(|(name,)| name).collect())
+}
+
+pub(super) async fn is_published(session: &mut Session, oid: u32, publication: &str) -> Result<bool, Error> {
+    let sql = format!(
+        "select exists (select from pg_class c join pg_namespace n on n.oid = relnamespace
+                        join pg_publication_tables on (schemaname, tablename) = (nspname, relname)
+                        where c.oid = {oid}::oid and pubname = '{publication}')"
+    );
+    session.value(&sql).await
 }
 
 fn array(numbers: impl Iterator<Item = i64>) -> String {

@@ -15,7 +15,7 @@ use super::table::Table;
 use super::{Wal, catalog};
 use crate::Error;
 use crate::tail::Sink;
-use crate::tail::batch::Pipe;
+use crate::tail::batch::{Pipe, wait_until_seen};
 
 /// PostgreSQL counts from 2000.
 const EPOCH: Duration = Duration::from_secs(946_684_800);
@@ -47,7 +47,7 @@ pub(super) async fn follow(wal: &Wal, session: Session, sink: &Sink) -> Result<(
     // The reader goes first, so that the publisher finds all that has arrived.
     let Err(error) = tokio::select! {
         biased;
-        result = own.read(client) => result,
+        result = own.read(client, sink) => result,
         result = own.pipe.publish(sink, |transactions| own.unseen(transactions), confirm) => result,
         result = own.keep_watch() => result,
     };
@@ -55,7 +55,7 @@ pub(super) async fn follow(wal: &Wal, session: Session, sink: &Sink) -> Result<(
 }
 
 impl Follower<'_> {
-    async fn read(&self, mut client: ReplicationClient) -> Result<Infallible, Error> {
+    async fn read(&self, mut client: ReplicationClient, sink: &Sink) -> Result<Infallible, Error> {
         let Wal { server, context } = self.wal;
         let unreadable = || Error::LogLost(context.says("it sent a change that can't be read"));
         let mut tables = HashMap::new();
@@ -96,10 +96,13 @@ impl Follower<'_> {
                     .ok_or_else(unreadable)?
                 {
                     Message::Relation(relation) => {
+                        // The catalogue is asked whose partition it is, which this very transaction may have changed.
+                        let open = transaction.iter().map(|(xid, _)| *xid).collect();
+                        wait_until_seen(sink, open, &|transactions| self.unseen(transactions)).await?;
                         let id = relation.id;
                         tables.insert(
                             id,
-                            Table::new(relation, &context.rules, &mut *self.session.lock().await).await?,
+                            Table::new(relation, context, &mut *self.session.lock().await).await?,
                         );
                     }
                     Message::Other => {}

@@ -12,10 +12,11 @@ use std::time::Duration;
 use unstale_core::async_trait;
 use url::Url;
 
+use self::catalog::Unpublished;
 use self::server::{Server, Session};
 use super::findings::Findings;
 use super::{Context, Log, Sink, Status};
-use crate::Error;
+use crate::{Error, Outcome};
 
 pub(super) struct Wal {
     server: Server,
@@ -79,14 +80,14 @@ impl Wal {
     }
 
     /// Checks the settings and the rules, and returns the tables that the publication lacks.
-    async fn examine(&self, session: &mut Session, findings: &mut Findings) -> Result<Vec<String>, Error> {
+    async fn examine(&self, session: &mut Session, findings: &mut Findings) -> Result<Unpublished, Error> {
         catalog::check_server(session, findings).await?;
         catalog::check_rules(session, &self.context, findings).await
     }
 
     /// The statement that makes the publication, or completes it.
-    async fn publish(&self, session: &mut Session, missing: &[String]) -> Result<Option<String>, Error> {
-        let (name, tables) = (&self.context.name, missing.join(", "));
+    async fn publish(&self, session: &mut Session, missing: &Unpublished) -> Result<Option<String>, Error> {
+        let (name, tables) = (&self.context.name, Vec::from_iter(missing.values().cloned()).join(", "));
         Ok(match self.has_publication(session).await? {
             _ if missing.is_empty() => None,
             true => Some(format!("ALTER PUBLICATION \"{name}\" ADD TABLE {tables};")),
@@ -161,13 +162,21 @@ impl Log for Wal {
         let Some(statement) = self.publish(&mut session, &missing).await? else { return Ok(false) };
         // A slot can't read from before its publication, so that comes first.
         session.execute(&statement).await?;
-        if is_new
-            && let Err(error) = async {
-                self.draft_slot(&mut session).await?;
-                self.keep_draft(&mut session).await
-            }
-            .await
-        {
+        if !is_new {
+            let mut outcome = Outcome::default();
+            missing.keys().for_each(|table| outcome.merge(self.context.rules.clear(table)));
+            tracing::info!(
+                tables = missing.len(),
+                "deleting the keys of what the publication has left out so far"
+            );
+            Sink::new(self.context.clone(), None).send(outcome, 0, None).await;
+            return Ok(true);
+        }
+        let slot = async {
+            self.draft_slot(&mut session).await?;
+            self.keep_draft(&mut session).await
+        };
+        if let Err(error) = slot.await {
             // Left alone, the publication would say that a slot has been lost.
             let undo = format!("DROP PUBLICATION \"{}\"", self.context.name);
             self.server.connect().await?.execute(&undo).await?;
@@ -209,6 +218,16 @@ impl Log for Wal {
         let slot = self.slot(&mut self.server.connect().await?).await?;
         let behind = slot.bytes_behind.max(0) as u64;
         Ok(Status { running: slot.is_active, position: slot.confirmed, behind, unit: "bytes" })
+    }
+
+    async fn has_foreign_reader(&self) -> Result<bool, Error> {
+        let sql = format!(
+            "select exists (select from pg_replication_slots join pg_stat_activity on pid = active_pid
+                            where slot_name = '{}' and application_name <> '{}')",
+            self.context.name,
+            self.server.application()
+        );
+        self.server.connect().await?.value(&sql).await
     }
 
     async fn catch_up(&self) -> Result<(), Error> {

@@ -7,12 +7,13 @@ use std::time::Duration;
 use pgwire_replication::{PgWireError, ReplicationConfig, SslMode, TlsConfig};
 use sqlx::postgres::{PgConnectOptions, PgRow, PgSslMode};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Decode, FromRow, PgConnection, Postgres, Type};
+use tracing::subscriber::NoSubscriber;
 use url::Url;
 
 use crate::Error;
 use crate::tail::Context;
 
-/// What the server calls the connection that reads the slot.
+/// How the name of the connection that reads the slot begins.
 pub(super) const APPLICATION: &str = "unstale_capture";
 
 pub(super) struct Server {
@@ -29,7 +30,10 @@ pub(super) struct Session {
 impl Server {
     pub fn new(url: &Url, context: Arc<Context>) -> Result<Self, Error> {
         let invalid = |error| Error::Misconfigured(format!("the database URL is wrong: {error}"));
-        let options = PgConnectOptions::from_url(url).map_err(invalid)?.disable_statement_logging();
+        // sqlx would log the value of a parameter that it does not know, such as `sslpassword`.
+        let options =
+            tracing::subscriber::with_default(NoSubscriber::new(), || PgConnectOptions::from_url(url));
+        let options = options.map_err(invalid)?.disable_statement_logging();
         Ok(Self { options, url: url.clone(), context })
     }
 
@@ -37,6 +41,11 @@ impl Server {
         let context = self.context.clone();
         let connection = call(&context, context.timeout, PgConnection::connect_with(&self.options)).await?;
         Ok(Session { connection, context })
+    }
+
+    /// The whole name, which shows this copy's settings.
+    pub fn application(&self) -> String {
+        format!("{APPLICATION}_{}", self.context.fingerprint)
     }
 
     /// sqlx has no replication mode, so its options are handed to another client.
@@ -75,7 +84,7 @@ impl Server {
             .with_port(options.get_port())
             .with_tls(tls)
             .with_options(settings)
-            .with_application_name(APPLICATION)
+            .with_application_name(self.application())
             .with_status_interval(Duration::from_millis(200))
             .with_wakeup_interval(Duration::from_secs(3600))
             .with_buffer_size(512)

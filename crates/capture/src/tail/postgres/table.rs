@@ -6,7 +6,8 @@ use super::catalog;
 use super::pgoutput::{Datum, Old, Relation};
 use super::server::Session;
 use crate::Error;
-use crate::rules::{Cell, Outcome, Rule, Rules};
+use crate::rules::{Cell, Outcome, Rule};
+use crate::tail::Context;
 use crate::value::Type;
 use crate::value::text::{self, Text, mismatch};
 
@@ -17,7 +18,7 @@ pub(super) struct Table {
     name: String,
     /// Each rule that applies, with the places of its columns.
     rules: Vec<(Arc<Rule>, Vec<Option<Place>>)>,
-    /// It may have been a partition of a rule's table, but is no longer there to ask about.
+    /// It may have been a partition of a rule's table, but has been dropped or detached since.
     is_orphan: bool,
     unlogged: String,
 }
@@ -29,7 +30,7 @@ struct Place {
 }
 
 impl Table {
-    pub async fn new(relation: Relation, rules: &Rules, session: &mut Session) -> Result<Self, Error> {
+    pub async fn new(relation: Relation, context: &Context, session: &mut Session) -> Result<Self, Error> {
         let Relation { id, name, columns } = relation;
         let lineage = catalog::lineage(session, id).await?;
         let types = catalog::types(session, columns.iter().map(|column| column.type_id).collect()).await?;
@@ -43,10 +44,11 @@ impl Table {
             places.collect()
         };
         let applying =
-            rules.all().filter(|rule| lineage.iter().chain([&name]).any(|name| rule.matches(name)));
+            context.rules.all().filter(|rule| lineage.iter().chain([&name]).any(|name| rule.matches(name)));
         let rules: Vec<_> = applying.map(|rule| (rule.clone(), places(rule))).collect();
         let unlogged = format!("has no old value in the log; run ALTER TABLE {name} REPLICA IDENTITY FULL");
-        Ok(Self { is_orphan: lineage.is_empty() && rules.is_empty(), name, rules, unlogged })
+        let is_orphan = rules.is_empty() && !catalog::is_published(session, id, &context.name).await?;
+        Ok(Self { is_orphan, name, rules, unlogged })
     }
 
     pub fn change(&self, old: &Old, new: Option<&[Datum]>, outcome: &mut Outcome) {
@@ -91,7 +93,7 @@ impl Table {
         if self.is_orphan {
             let name = &self.name;
             outcome.report(format_args!(
-                "{name} was dropped before its changes were read, so its rule is not known"
+                "{name} was dropped or detached before its changes were read, so its rule is not known"
             ));
         }
     }

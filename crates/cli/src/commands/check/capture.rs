@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
-use unstale_capture::{Capture, Error, Format};
+use unstale_capture::{Capture, Error};
 
 use super::report::{Fault, Hop, Report};
 use crate::output;
@@ -12,8 +12,8 @@ use crate::settings::Settings;
 /// Capture counts as the relay: it is what brings a write from the database to Kafka.
 pub async fn check(settings: &Settings, patience: Duration, report: &mut Report) -> anyhow::Result<()> {
     let result = match settings.capture_in_use().await? {
-        Some(capture) => follow(&capture, patience, report).await,
-        None if may_be_a_source(settings) => settings.capture()?.verify_rules().await.map_err(Fault::from),
+        Some(capture) => follow(&capture, patience, settings.alert_stalled_after, report).await,
+        None if settings.may_be_a_source() => settings.capture()?.verify_rules().await.map_err(Fault::from),
         None => Ok(()),
     };
     for fault in [result.err(), topics(settings).await?.err()].into_iter().flatten() {
@@ -22,16 +22,12 @@ pub async fn check(settings: &Settings, patience: Duration, report: &mut Report)
     Ok(())
 }
 
-/// Only Debezium reads PostgreSQL, so with another source that database is just the outbox's.
-fn may_be_a_source(settings: &Settings) -> bool {
-    let Some(url) = &settings.database_url else { return false };
-    settings
-        .sources
-        .iter()
-        .any(|source| source.format == Format::Debezium || !url.expose().starts_with("postgres"))
-}
-
-async fn follow(capture: &Capture, patience: Duration, report: &mut Report) -> Result<(), Fault> {
+async fn follow(
+    capture: &Capture,
+    patience: Duration,
+    stalled_after: Duration,
+    report: &mut Report,
+) -> Result<(), Fault> {
     let began = Instant::now();
     capture.verify().await?;
     report.pass_if_skipped(
@@ -50,6 +46,9 @@ async fn follow(capture: &Capture, patience: Duration, report: &mut Report) -> R
     });
     if let Ok(result) = caught_up.await {
         result?;
+        if let Some(hindrance) = capture.hindrance(stalled_after).await? {
+            return Err(Hop::Relay.fault(hindrance, "Do what the line for the relay says."));
+        }
         report.pass_if_skipped(
             Hop::Relay,
             began.elapsed(),
