@@ -149,12 +149,13 @@ impl Site {
         self.redis.wait_gone(keys).await;
     }
 
-    /// Every key that has been sent, sorted.
+    /// Every key that has been sent, but for `check`'s canaries, sorted.
     pub async fn sent_keys(&self) -> Vec<String> {
         let intents = self.kafka.read(&self.topic).await.into_iter();
         let intents =
             intents.map(|record| unstale_core::Intent::from_json(&record.payload.unwrap()).unwrap());
         let mut keys: Vec<_> = intents.flat_map(|intent| intent.keys).map(|key| key.to_string()).collect();
+        keys.retain(|key| !key.starts_with("unstale:check:"));
         keys.sort();
         keys
     }

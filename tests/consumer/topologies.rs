@@ -30,11 +30,12 @@ async fn two_deployments_that_share_a_group_are_reported() {
     let (redis, other) = (Redis::start().await, Redis::start().await);
     let scene = Scene::on(Kafka::shared().await, 2, &redis.url()).await;
     let quick = ["--alert-stalled-after", "1s"];
-    let _consumer = scene.consume(&quick).await;
+    let consumer = scene.consume(&quick).await;
     let rival = scene.consume(&[&quick[..], &["--redis-url", &other.url()]].concat()).await;
     let alert = scene.alert("group_shared", "firing").await;
     assert!(alert.contains(&redis.address()) && alert.contains(&other.address()), "{alert}");
 
+    consumer.wait_for_log("group_shared").await;
     rival.terminate().await;
     scene.alert("group_shared", "resolved").await;
 }
