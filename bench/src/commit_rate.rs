@@ -23,7 +23,12 @@ pub async fn measure(servers: &Servers, options: &Options) -> Figures {
     servers.unstale().0.run(["setup"]).await.expect_success();
     let writer = Arc::new(Writer::new(&servers.sql.url(), CONNECTIONS));
     rate(&writer, Write::Outbox, Duration::from_secs(1)).await;
-    let mut writes = [(BARE, Write::Bare), (OUTBOX, Write::Outbox), ("plain INSERT", Write::Insert)];
+    let mut writes = [
+        (BARE, Write::Bare),
+        ("no outbox, but a SELECT 1", Write::Select),
+        (OUTBOX, Write::Outbox),
+        ("plain INSERT", Write::Insert),
+    ];
     for _ in 0..options.repeats {
         for (name, write) in writes {
             figures.add(name, [(RATE, rate(&writer, write, options.duration).await)]);

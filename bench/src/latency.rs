@@ -26,7 +26,7 @@ pub async fn measure(servers: &Servers, options: &Options) -> Figures {
     let mut figures = Figures::default();
     servers.redis.run(&["CONFIG", "SET", "notify-keyspace-events", "Eg"]).await;
     // The broker is a JVM too.
-    trial(servers, options, Stack::Commit, options.warm_up, &[], &mut figures).await;
+    trial(servers, options, Stack::KafkaFloor, 3 * options.warm_up, &[], &mut figures).await;
     for stack in options.turns(Stack::value_variants()) {
         let warm_up = if stack.is_peer() { options.warm_up } else { BRIEF_WARM_UP };
         trial(servers, options, stack, warm_up, &options.rates, &mut figures).await;

@@ -10,6 +10,8 @@ use super::key;
 pub enum Write {
     /// Commits.
     Bare,
+    /// Runs `SELECT 1`, the least that another statement can cost, and commits.
+    Select,
     /// Calls `Outbox::commit`.
     Outbox,
     /// Inserts an intent with plain SQL, and commits.
@@ -75,8 +77,11 @@ impl Writer {
                 if matches!(write, Write::Insert | Write::InsertRollback) {
                     sqlx::query($insert).bind(Intent::key(key(id)).to_json()).execute(&mut *tx).await?;
                 }
+                if write == Write::Select {
+                    sqlx::query("select 1").execute(&mut *tx).await?;
+                }
                 match write {
-                    Write::Bare | Write::Insert => tx.commit().await?,
+                    Write::Bare | Write::Select | Write::Insert => tx.commit().await?,
                     Write::Outbox => _ = self.outbox.commit(tx, Intent::key(key(id))).await?,
                     Write::BareRollback | Write::InsertRollback => tx.rollback().await?,
                 }

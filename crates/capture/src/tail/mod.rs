@@ -8,8 +8,10 @@ mod mysql;
 mod postgres;
 mod run;
 mod sink;
+mod thread;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -79,6 +81,8 @@ struct Context {
     kafka: Kafka,
     /// Of the topic and the rules. The copy that reads shows its own to the others.
     fingerprint: String,
+    /// Whether changes come too fast to be worth a wake-up each.
+    is_flooded: AtomicBool,
 }
 
 #[async_trait]
@@ -123,7 +127,16 @@ impl Capture {
         let server = url[url::Position::BeforeHost..url::Position::AfterPath].into();
         let (timeout, groups, fingerprint) =
             (config.timeout, config.groups, fingerprint(kafka.topic(), &rules));
-        let context = Arc::new(Context { server, name, timeout, groups, rules, kafka, fingerprint });
+        let context = Arc::new(Context {
+            server,
+            name,
+            timeout,
+            groups,
+            rules,
+            kafka,
+            fingerprint,
+            is_flooded: false.into(),
+        });
         let log: Arc<dyn Log> = match url.scheme() {
             #[cfg(feature = "postgres")]
             "postgres" | "postgresql" => Arc::new(postgres::Wal::new(&url, context.clone())?),

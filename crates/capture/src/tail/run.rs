@@ -8,17 +8,23 @@ use tokio_util::sync::CancellationToken;
 use unstale_core::{AlertKind, Alerts};
 use unstale_kafka::Role;
 
-use super::{Capture, Sink};
+use super::{Capture, Sink, thread};
 use crate::Error;
 
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 
 impl Capture {
-    /// Follows the log until `shutdown`, or stands by while another copy does. It waits for servers that
+    /// Follows the log on a thread of its own until `shutdown`, or stands by while another copy does. It waits for servers that
     /// are down, and fails only if something is misconfigured when it starts.
     ///
     /// It may be stopped at any moment: the position moves only after Kafka has confirmed.
     pub async fn run(&self, alerts: Alerts, shutdown: CancellationToken) -> Result<(), Error> {
+        let (capture, stop) = (self.clone(), shutdown.child_token());
+        let _stop_if_dropped = stop.clone().drop_guard();
+        thread::run(self.context.clone(), async move { capture.run_until(alerts, stop).await }).await
+    }
+
+    async fn run_until(&self, alerts: Alerts, shutdown: CancellationToken) -> Result<(), Error> {
         let (kafka, sink) = (&self.context.kafka, Sink::new(self.context.clone(), Some(alerts.clone())));
         let work = async {
             kafka.wait_ready().await?;

@@ -20,6 +20,10 @@ use crate::tail::batch::{Pipe, wait_until_seen};
 /// PostgreSQL counts from 2000.
 const EPOCH: Duration = Duration::from_secs(946_684_800);
 
+const TICK: Duration = Duration::from_millis(100);
+/// This many messages in a tick are 10,000 one-row transactions a second.
+const FLOOD: u32 = 3000;
+
 struct Follower<'a> {
     wal: &'a Wal,
     session: Mutex<Session>,
@@ -60,15 +64,15 @@ impl Follower<'_> {
         let unreadable = || Error::LogLost(context.says("it sent a change that can't be read"));
         let mut tables = HashMap::new();
         let mut transaction: Option<(u32, SystemTime)> = None;
-        let (mut tick, mut last_heard, mut has_heard) =
-            (interval(Duration::from_millis(100)), Instant::now(), false);
+        let (mut tick, mut last_heard, mut heard) = (interval(TICK), Instant::now(), 0);
         tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             let event = tokio::select! {
                 biased;
                 _ = tick.tick() => {
                     client.update_applied_lsn(Lsn(self.confirmed.load(Ordering::Relaxed)));
-                    if std::mem::take(&mut has_heard) {
+                    context.is_flooded.store(heard > FLOOD, Ordering::Relaxed);
+                    if std::mem::take(&mut heard) > 0 {
                         last_heard = Instant::now();
                     } else if last_heard.elapsed() > context.patience() {
                         return Err(Error::Unreachable(context.says("the log's connection has gone silent")));
@@ -77,7 +81,7 @@ impl Follower<'_> {
                 }
                 event = client.recv() => event.map_err(|error| server.classify(&error))?,
             };
-            has_heard = true;
+            heard += 1;
             match event.ok_or_else(|| Error::Unreachable(context.says("it closed the connection")))? {
                 ReplicationEvent::Begin { xid, commit_time_micros, .. } => {
                     let committed =
