@@ -20,6 +20,8 @@ macro_rules! on_every_database {
 on_every_database! {
     each_kind_of_change_deletes_its_keys_and_no_others,
     truncate_spares_the_neighbours,
+    keys_travel_apart_from_fields_and_scans,
+    a_batch_too_large_for_the_topic_is_split,
     a_wrong_rule_is_refused_at_start,
     a_reader_with_other_rules_is_found,
     #[ignore = "slow: waits out timeouts"] a_standby_copy_takes_over,
@@ -74,6 +76,32 @@ async fn truncate_spares_the_neighbours(db: Db) {
     site.kafka.wait_committed(&site.group, &site.topic).await;
     assert_eq!(site.redis.present(neighbours).await, neighbours);
     assert_has(&site.alert("rule_failed").await, "{id} is too loose");
+}
+
+async fn keys_travel_apart_from_fields_and_scans(db: Db) {
+    let rules = format!("{USERS}prefixes = ['search:{{id}}:']\nfields = {{ names = ['{{id}}'] }}");
+    let site = Site::on(&db, &rules).await;
+    let _running = site.start().await;
+    site.clears(&db, "insert into users values (1, 'a', 'Ann')", &["user:1", "search:1:x"]).await;
+    let records = site.kafka.read(&site.topic).await.into_iter();
+    let sent: Vec<_> = records.map(|record| String::from_utf8(record.payload.unwrap()).unwrap()).collect();
+    let apart = [
+        r#"{"keys":["email:a","user:1"]}"#,
+        r#"{"fields":{"names":["1"]}}"#,
+        r#"{"prefixes":["search:1:"]}"#,
+    ];
+    assert_eq!(sent, apart);
+}
+
+async fn a_batch_too_large_for_the_topic_is_split(db: Db) {
+    let site = Site::on(&db, USERS).await;
+    site.kafka.create_topic_with(&site.topic, 1, &[("max.message.bytes", "4000")]).await;
+    let _running = site.start().await;
+    let rows: Vec<_> = (0..2000).map(|id| format!("({id}, '{id}', '')")).collect();
+    let keys: Vec<_> = (0..2000).flat_map(|id| [format!("user:{id}"), format!("email:{id}")]).collect();
+    site.redis.fill(&keys).await;
+    db.execute(&format!("insert into users values {}", rows.join(","))).await;
+    site.redis.wait_gone(&keys).await;
 }
 
 async fn a_wrong_rule_is_refused_at_start(db: Db) {

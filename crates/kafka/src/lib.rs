@@ -20,6 +20,7 @@ mod inspector;
 mod lag;
 mod member;
 mod message;
+mod parts;
 mod progress;
 mod publisher;
 mod scan;

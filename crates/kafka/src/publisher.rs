@@ -18,6 +18,7 @@ use crate::{Error, Kafka, Meta};
 /// The size of a batch, until a topic refuses one: well within Kafka's default limit.
 const FIRST_BATCH_BYTES: usize = 256 * 1024;
 const LEAST_BATCH_BYTES: usize = 1024;
+pub(crate) const BUSY_PAUSE: Duration = Duration::from_millis(5);
 const QUEUE_SIZE: &str = "queue.buffering.max.kbytes";
 /// How long even a failing client is kept, so that an outage does not churn through clients.
 const LEAST_CLIENT_LIFE: Duration = Duration::from_secs(1);
@@ -45,8 +46,8 @@ impl<'a> Outgoing<'a> {
 /// Why Kafka did not confirm a message. After [`Failed`](Self::Failed) it may still have arrived.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SendError {
-    /// The queue is full, or the message's batch was too large and [`Publisher::max_payload`] has
-    /// shrunk. Sending it again in a moment will do.
+    /// The queue is full, or the message's batch was too large and the next will be
+    /// smaller. Sending it again in a moment will do.
     #[error("Kafka's client has no room for the message just now")]
     Busy,
     /// The message alone is larger than its topic allows, or than the client's whole queue.
@@ -131,14 +132,14 @@ impl Publisher {
     pub async fn deliver(&self, message: &Outgoing<'_>) -> Result<(), SendError> {
         loop {
             match self.send(message).await {
-                Err(SendError::Busy) => sleep(Duration::from_millis(10)).await,
+                Err(SendError::Busy) => sleep(BUSY_PAUSE).await,
                 result => return result,
             }
         }
     }
 
     /// The size at which to split an intent. It shrinks when a topic turns out to take less.
-    pub fn max_payload(&self) -> usize {
+    pub(crate) fn max_payload(&self) -> usize {
         self.0.state.lock().batch_bytes * 3 / 4
     }
 

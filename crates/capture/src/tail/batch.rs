@@ -23,6 +23,7 @@ const BATCHES_IN_FLIGHT: usize = 3;
 pub(super) struct Batch<T, P> {
     pub outcome: Outcome,
     pub rows: u64,
+    /// Includes what no rule names, or a long run of that would keep the publisher from its turn.
     pub log_bytes: usize,
     /// When the first of its transactions committed.
     pub committed: Option<SystemTime>,

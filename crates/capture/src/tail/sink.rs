@@ -1,13 +1,14 @@
 //! Where a tail's intents, alerts and metrics go.
 
 use std::collections::HashSet;
+use std::mem::take;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use tokio::time::sleep;
 use unstale_core::{AlertKind, Alerts, Intent};
-use unstale_kafka::{Meta, Outgoing, Publisher, SendError};
+use unstale_kafka::{Meta, Publisher, SendError};
 
 use super::Context;
 use crate::{Error, Outcome};
@@ -72,7 +73,7 @@ impl Sink {
     /// Returns once Kafka has the intent, however long that takes.
     pub async fn send(&self, outcome: Outcome, rows: u64, committed: Option<SystemTime>) {
         outcome.problem.iter().for_each(|problem| self.fail(problem));
-        let mut parts = vec![without_repeats(outcome.intent)];
+        let mut parts = messages(outcome.intent);
         while self.deliver(&mut parts, committed).await.is_err() {
             // The publisher remembers why, for the alert.
             sleep(Duration::from_millis(200)).await;
@@ -86,33 +87,20 @@ impl Sink {
 
     /// Sends the delete of every key of every rule.
     pub async fn clear_all(&self) -> Result<(), Error> {
-        self.deliver(&mut vec![self.context.rules.clear_all().intent], None).await
+        self.deliver(&mut messages(self.context.rules.clear_all().intent), None).await
     }
 
     /// Leaves in `parts` what Kafka has not confirmed.
-    async fn deliver(&self, parts: &mut Vec<Intent>, created: Option<SystemTime>) -> Result<(), Error> {
-        parts.retain(|part| !part.is_empty());
-        while let Some(part) = parts.pop() {
-            let (json, limit) = (part.to_json(), self.publisher.max_payload());
-            if json.len() > limit && part.len() > 1 {
-                parts.extend(part.split(limit));
-                continue;
-            }
-            let mut meta = Meta::from_origin(format!("capture of {}", self.context.server));
-            meta.created = created.or(meta.created);
-            match self.publisher.send(&Outgoing::intent(json.as_bytes(), &meta)).await {
-                Ok(()) => metrics::counter!("unstale_capture_intents_total").increment(1),
-                Err(SendError::TooLarge) if part.len() > 1 => parts.extend(part.split(json.len() / 2)),
-                Err(error @ SendError::TooLarge) => {
-                    self.fail(&format!("a key of {} bytes was left: {error}", json.len()))
-                }
-                Err(SendError::Busy) => {
-                    parts.push(part);
-                    sleep(Duration::from_millis(10)).await;
-                }
-                Err(SendError::Failed(error)) => {
-                    parts.push(part);
-                    return Err(error.into());
+    async fn deliver(&self, parts: &mut Vec<String>, created: Option<SystemTime>) -> Result<(), Error> {
+        let mut meta = Meta::from_origin(format!("capture of {}", self.context.server));
+        meta.created = created.or(meta.created);
+        let confirmed = || metrics::counter!("unstale_capture_intents_total").increment(1);
+        match self.publisher.deliver_intents(parts, &meta, confirmed).await {
+            Ok(()) => {}
+            Err(SendError::Failed(error)) => return Err(error.into()),
+            Err(error) => {
+                for part in parts.drain(..) {
+                    self.fail(&format!("a key of {} bytes was left: {error}", part.len()));
                 }
             }
         }
@@ -132,12 +120,17 @@ impl Sink {
     }
 }
 
-/// A hot row, or a template with no column, is named many times in one batch.
-fn without_repeats(mut intent: Intent) -> Intent {
+/// Keys travel apart from what could hold up or spoil their message: a scan is slow, and Redis refuses the fields of
+/// a key that is no hash.
+fn messages(mut intent: Intent) -> Vec<String> {
+    // A hot row, or a template with no column, is named many times in one batch.
     let Intent { keys, prefixes, tags, fields, .. } = &mut intent;
     for list in [keys, prefixes, tags].into_iter().chain(fields.values_mut()) {
         list.sort_unstable();
         list.dedup();
     }
-    intent
+    let (mut fields, mut scans) = (Intent::default(), Intent::default());
+    fields.fields = take(&mut intent.fields);
+    (scans.prefixes, scans.patterns) = (take(&mut intent.prefixes), take(&mut intent.patterns));
+    [intent, fields, scans].iter().filter(|part| !part.is_empty()).map(Intent::to_json).collect()
 }

@@ -2,10 +2,9 @@ use std::ffi::OsString;
 use std::io::{Write, stderr};
 
 use anyhow::{Context, anyhow, ensure};
-use futures_util::future::join_all;
 use tokio::sync::mpsc;
 use unstale_core::{Intent, Key};
-use unstale_kafka::{Meta, Outgoing, Publisher, SendError};
+use unstale_kafka::{Meta, Publisher};
 use unstale_redis::{Redis, Throttle};
 
 use crate::input::{self, Line};
@@ -123,7 +122,12 @@ impl Route {
 
     async fn send(&mut self, intents: Vec<Intent>) -> anyhow::Result<()> {
         match self {
-            Self::Kafka { publisher, .. } => publish(publisher, intents).await?,
+            Self::Kafka { publisher, .. } => {
+                let mut parts = intents.iter().map(Intent::to_json).collect();
+                publisher
+                    .deliver_intents(&mut parts, &Meta::from_origin("unstale invalidate"), || ())
+                    .await?;
+            }
             Self::Redis { redis, throttle, removed } => {
                 *removed += redis.apply(&intents.into_iter().collect(), throttle).await?;
             }
@@ -139,23 +143,4 @@ impl Route {
             }
         }
     }
-}
-
-/// Splits what is too large for the topic, whose limit the publisher learns from refusals.
-async fn publish(publisher: &Publisher, mut waiting: Vec<Intent>) -> Result<(), SendError> {
-    let meta = Meta::from_origin("unstale invalidate");
-    while !waiting.is_empty() {
-        let parts: Vec<_> =
-            waiting.drain(..).flat_map(|intent| intent.split(publisher.max_payload())).collect();
-        let sends =
-            parts.iter().map(|part| publisher.send(&Outgoing::intent(part.to_json().as_bytes(), &meta)));
-        let results = join_all(sends).await;
-        for (part, result) in parts.into_iter().zip(results) {
-            match result {
-                Err(SendError::Busy) => waiting.push(part),
-                result => result?,
-            }
-        }
-    }
-    Ok(())
 }

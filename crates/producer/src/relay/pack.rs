@@ -69,14 +69,6 @@ fn packable(row: &Row) -> Option<Intent> {
         .filter(|intent| !intent.needs_scan() && intent.fields.is_empty())
 }
 
-/// The payload in parts of at most `max_bytes`, as far as it can be read and split.
-pub(super) fn split(payload: String, max_bytes: usize) -> Vec<String> {
-    match (payload.len() > max_bytes).then(|| Intent::from_json(payload.as_bytes())) {
-        Some(Ok(intent)) => intent.split(max_bytes).iter().map(Intent::to_json).collect(),
-        _ => vec![payload],
-    }
-}
-
 #[test]
 fn a_pack_carries_its_oldest_time() {
     let at = |second| std::time::UNIX_EPOCH + std::time::Duration::from_secs(second);

@@ -6,17 +6,16 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::time::{sleep, timeout};
-use unstale_kafka::{Meta, Outgoing, Publisher, SendError};
+use tokio::time::timeout;
+use unstale_kafka::{Meta, Publisher, SendError};
 
 use super::health::Health;
-use super::pack::{pack, split};
+use super::pack::pack;
 use crate::Row;
 use crate::database::RowKey;
 
 /// Kafka counts as down once it has confirmed nothing for this long, well before the messages time out.
 const PATIENCE: Duration = Duration::from_secs(3);
-const BUSY_PAUSE: Duration = Duration::from_millis(5);
 
 #[derive(Clone)]
 pub(super) struct Sender {
@@ -33,12 +32,6 @@ pub(super) struct Sent {
     pub stuck: Vec<i64>,
 }
 
-enum Fate {
-    Confirmed,
-    Stuck,
-    Failed,
-}
-
 impl Sender {
     pub fn new(publisher: Publisher, health: Arc<Health>) -> Self {
         Self { publisher, health, confirmations: Arc::default() }
@@ -51,13 +44,11 @@ impl Sender {
             .into_iter()
             .map(|parcel| async move { (this.deliver(parcel.payload, &parcel.meta).await, parcel.rows) });
         let mut sent = Sent::default();
-        for (fate, rows) in self.watch(join_all(deliveries)).await {
-            match fate {
-                Fate::Confirmed => sent.confirmed.extend(rows),
-                Fate::Stuck => sent.stuck.extend(rows.iter().map(|row| row.id)),
-                Fate::Failed => {
-                    metrics::counter!("unstale_relay_send_failures_total").increment(rows.len() as u64)
-                }
+        for (result, rows) in self.watch(join_all(deliveries)).await {
+            match result {
+                Ok(()) => sent.confirmed.extend(rows),
+                Err(SendError::TooLarge) => sent.stuck.extend(rows.iter().map(|row| row.id)),
+                Err(_) => metrics::counter!("unstale_relay_send_failures_total").increment(rows.len() as u64),
             }
         }
         if let Some(id) = sent.stuck.first() {
@@ -82,36 +73,16 @@ impl Sender {
         }
     }
 
-    /// Sends every part of the payload that can be sent. The size to split at is learnt from Kafka's refusals.
-    async fn deliver(&self, payload: String, meta: &Meta) -> Fate {
-        let fit = |payload| split(payload, self.publisher.max_payload());
-        let (mut parts, mut fate) = (fit(payload), Fate::Confirmed);
-        loop {
-            let deliveries =
-                parts.iter().map(|part| self.publisher.send(&Outgoing::intent(part.as_bytes(), meta)));
-            let results = join_all(deliveries).await;
-            for (part, result) in std::mem::take(&mut parts).into_iter().zip(results) {
-                match result {
-                    Ok(()) => {
-                        self.confirmations.fetch_add(1, Relaxed);
-                        self.health.readiness.set_kafka_is_well(true);
-                    }
-                    Err(SendError::Busy) => parts.extend(fit(part)),
-                    Err(SendError::TooLarge) => match fit(part) {
-                        smaller if smaller.len() > 1 => parts.extend(smaller),
-                        _ => fate = Fate::Stuck,
-                    },
-                    // The alert comes from the publisher's own record of it.
-                    Err(SendError::Failed(_)) => {
-                        self.health.readiness.set_kafka_is_well(false);
-                        return Fate::Failed;
-                    }
-                }
-            }
-            if parts.is_empty() {
-                return fate;
-            }
-            sleep(BUSY_PAUSE).await;
+    async fn deliver(&self, payload: String, meta: &Meta) -> Result<(), SendError> {
+        let confirmed = || {
+            self.confirmations.fetch_add(1, Relaxed);
+            self.health.readiness.set_kafka_is_well(true);
+        };
+        let result = self.publisher.deliver_intents(&mut vec![payload], meta, confirmed).await;
+        // The alert comes from the publisher's own record of it.
+        if let Err(SendError::Failed(_)) = result {
+            self.health.readiness.set_kafka_is_well(false);
         }
+        result
     }
 }

@@ -70,6 +70,7 @@ impl Reader {
     /// An error means that changes may have been missed.
     pub fn read(&mut self, event: &Event, batch: &mut Batch) -> io::Result<()> {
         let (header, kind) = (event.header(), event.header().event_type_raw());
+        batch.log_bytes += event.data().len();
         if kind == EventType::TABLE_MAP_EVENT as u8 {
             return self.map(event);
         }
@@ -88,7 +89,6 @@ impl Reader {
                     self.tables.get(&rows.table_id()).ok_or(io::Error::other("rows of no table"))?;
                 let Some(table) = table else { return Ok(()) };
                 let transaction = self.open.as_mut().ok_or(io::Error::other("rows outside a transaction"))?;
-                batch.log_bytes += event.data().len();
                 batch.rows += match &mut transaction.xa {
                     Some((_, held)) if held.intent.len() > MAX_PREPARED_KEYS => table.clear(held),
                     _ => table.change(&rows, transaction.outcome(batch)),

@@ -23,6 +23,8 @@ const EPOCH: Duration = Duration::from_secs(946_684_800);
 const TICK: Duration = Duration::from_millis(100);
 /// This many messages in a tick are 10,000 one-row transactions a second.
 const FLOOD: u32 = 3000;
+/// The messages that begin and end a transaction.
+const COMMIT_BYTES: usize = 47;
 
 struct Follower<'a> {
     wal: &'a Wal,
@@ -55,6 +57,7 @@ pub(super) async fn follow(wal: &Wal, session: Session, sink: &Sink) -> Result<(
         result = own.pipe.publish(sink, |transactions| own.unseen(transactions), confirm) => result,
         result = own.keep_watch() => result,
     };
+    wal.context.is_flooded.store(false, Ordering::Relaxed);
     Err(error)
 }
 
@@ -90,7 +93,10 @@ impl Follower<'_> {
                 }
                 ReplicationEvent::Commit { end_lsn, .. } => {
                     transaction = None;
-                    self.pipe.add(|batch| batch.position = Some(end_lsn)).await;
+                    let added = self.pipe.add(|batch| {
+                        (batch.position, batch.log_bytes) = (Some(end_lsn), batch.log_bytes + COMMIT_BYTES);
+                    });
+                    added.await;
                 }
                 // All before this place has been sent. Confirming it keeps an idle slot from holding the log.
                 ReplicationEvent::KeepAlive { wal_end, .. } if transaction.is_none() => {
