@@ -1,5 +1,6 @@
 //! The least that anything which goes through Kafka can do: a key is produced, fetched and deleted.
 
+use std::iter::from_fn;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -19,28 +20,10 @@ pub struct Hop {
 
 impl Hop {
     pub async fn start(servers: &Servers) -> Self {
-        let (topic, mut config) = (Arc::<str>::from(unique("hop")), ClientConfig::new());
+        let topic = Arc::<str>::from(unique("hop"));
         servers.kafka.create_topic(&topic, 1).await;
-        config.set("bootstrap.servers", servers.kafka.brokers()).set("socket.nagle.disable", "true");
-
-        let consumer: BaseConsumer = config.clone().set("group.id", &*topic).create().expect("a consumer");
-        let mut partition = TopicPartitionList::new();
-        partition.add_partition_offset(&topic, 0, Offset::Beginning).expect("a valid offset");
-        consumer.assign(&partition).expect("read the topic");
-        let redis = redis::Client::open(servers.redis.url()).and_then(|client| client.get_connection());
-        let (mut redis, owner) = (redis.expect("connect to Redis"), Arc::downgrade(&topic));
-        thread::spawn(move || {
-            while owner.strong_count() > 0 {
-                let Some(first) = consumer.poll(Duration::from_secs(1)) else { continue };
-                let arrived = std::iter::successors(Some(first), |_| consumer.poll(Duration::ZERO));
-                let keys: Vec<_> =
-                    arrived.filter_map(|message| Some(message.ok()?.payload()?.to_vec())).collect();
-                if !keys.is_empty() {
-                    redis::cmd("UNLINK").arg(keys).exec(&mut redis).expect("UNLINK");
-                }
-            }
-        });
-
+        consume(servers, &topic);
+        let mut config = config(servers);
         config.set("linger.ms", "0").set("max.in.flight", "1").set("delivery.report.only.error", "true");
         Self { producer: config.create().expect("a producer"), topic }
     }
@@ -48,4 +31,33 @@ impl Hop {
     pub fn send(&self, key: &str) {
         self.producer.send(BaseRecord::<(), _>::to(&self.topic).payload(key)).expect("room in the queue");
     }
+}
+
+/// Deletes the key that each message is, for as long as `topic` has an owner.
+pub fn consume(servers: &Servers, topic: &Arc<str>) {
+    let mut config = config(servers);
+    config.set("group.id", &**topic).set("fetch.queue.backoff.ms", "2");
+    let consumer: BaseConsumer = config.create().expect("a consumer");
+    let mut partition = TopicPartitionList::new();
+    partition.add_partition_offset(topic, 0, Offset::Beginning).expect("a valid offset");
+    consumer.assign(&partition).expect("read the topic");
+    let redis = redis::Client::open(servers.redis.url()).and_then(|client| client.get_connection());
+    let (mut redis, owner) = (redis.expect("connect to Redis"), Arc::downgrade(topic));
+    thread::spawn(move || {
+        while owner.strong_count() > 0 {
+            let Some(first) = consumer.poll(Duration::from_secs(1)) else { continue };
+            let arrived = std::iter::once(first).chain(from_fn(|| consumer.poll(Duration::ZERO)).take(2000));
+            let keys: Vec<_> =
+                arrived.filter_map(|message| Some(message.ok()?.payload()?.to_vec())).collect();
+            if !keys.is_empty() {
+                redis::cmd("UNLINK").arg(keys).exec(&mut redis).expect("UNLINK");
+            }
+        }
+    });
+}
+
+fn config(servers: &Servers) -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", servers.kafka.brokers()).set("socket.nagle.disable", "true");
+    config
 }

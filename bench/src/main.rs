@@ -49,10 +49,10 @@ struct Options {
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     rates: Vec<u32>,
     /// How long each rate, and idling, is measured
-    #[arg(long, default_value = "4s", value_parser = parse_duration)]
+    #[arg(long, default_value = "10s", value_parser = parse_duration)]
     duration: Duration,
     /// How long a new JVM runs at the highest rate before it is measured
-    #[arg(long, default_value = "15s", value_parser = parse_duration)]
+    #[arg(long, default_value = "20s", value_parser = parse_duration)]
     warm_up: Duration,
     /// Keys in a backlog
     #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(1000..))]

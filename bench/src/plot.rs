@@ -10,9 +10,10 @@ use crate::stack::Stack;
 const AXIS: std::ops::Range<f64> = 0.01..2000.0;
 
 /// unstale's defaults are missing: the inline delete ends before the commit returns, and a log scale has no zero.
-const LINES: [(Stack, RGBColor); 7] = [
+const LINES: [(Stack, RGBColor); 8] = [
     (Stack::PeerDefault, RGBColor(213, 94, 0)),
     (Stack::PeerTuned, RGBColor(230, 159, 0)),
+    (Stack::PeerRoomy, RGBColor(204, 121, 167)),
     (Stack::Insert, RGBColor(86, 180, 233)),
     (Stack::Capture, RGBColor(0, 158, 115)),
     (Stack::Commit, RGBColor(0, 80, 170)),
@@ -22,7 +23,7 @@ const LINES: [(Stack, RGBColor); 7] = [
 
 /// Draws latency against write rate: a panel for p50 and one for p99.
 pub fn draw(latency: &Figures, rates: &[u32], path: &Path) -> anyhow::Result<()> {
-    let page = SVGBackend::new(path, (940, 380)).into_drawing_area();
+    let page = SVGBackend::new(path, (1000, 380)).into_drawing_area();
     page.fill(&WHITE)?;
     let (panels, legend) = page.split_horizontally(740);
     let (lowest, highest) =

@@ -21,8 +21,10 @@ pub enum Stack {
     KafkaFloor,
     /// Debezium with its defaults
     PeerDefault,
-    /// Debezium, tuned
+    /// Debezium, tuned, with the smallest heaps that it runs in
     PeerTuned,
+    /// The same with heaps of 512 MB
+    PeerRoomy,
     /// `Outbox::commit` with the inline and second deletes, and the topic that `setup` makes
     Default,
     /// `Outbox::commit`, like for like: one partition, and no inline or second delete
@@ -40,6 +42,7 @@ impl fmt::Display for Stack {
             Self::KafkaFloor => "floor through Kafka",
             Self::PeerDefault => "Debezium, default",
             Self::PeerTuned => "Debezium, tuned",
+            Self::PeerRoomy => "Debezium, tuned, large heaps",
             Self::Default => "unstale, default",
             Self::Commit => "unstale, Outbox::commit",
             Self::Insert => "unstale, plain INSERT",
@@ -54,7 +57,7 @@ impl Stack {
     }
 
     pub fn is_peer(self) -> bool {
-        matches!(self, Self::PeerDefault | Self::PeerTuned)
+        matches!(self, Self::PeerDefault | Self::PeerTuned | Self::PeerRoomy)
     }
 
     /// Returns once a write has been seen to delete its key.
@@ -63,8 +66,8 @@ impl Stack {
         let (writer, write, parts) = match self {
             Self::Floor => (writer, Write::Bare, Parts::Floor(servers.redis.connection().await)),
             Self::KafkaFloor => (writer, Write::Bare, Parts::KafkaFloor(Hop::start(servers).await.into())),
-            Self::PeerDefault | Self::PeerTuned => {
-                (writer, Write::Bare, Parts::Peer(Peer::start(servers, self == Self::PeerTuned).await))
+            Self::PeerDefault | Self::PeerTuned | Self::PeerRoomy => {
+                (writer, Write::Bare, Parts::Peer(Peer::start(servers, self).await))
             }
             _ => self.start_unstale(servers, writer).await,
         };

@@ -1,7 +1,7 @@
 //! Holds the figures against what unstale aims for.
 
 use crate::figures::{Figures, number};
-use crate::stack::Stack::{self, Capture, Commit, Floor, Insert, KafkaFloor, PeerTuned};
+use crate::stack::Stack::{self, Capture, Commit, Floor, Insert, KafkaFloor, PeerRoomy, PeerTuned};
 use crate::{Options, commit_rate, cpu, drain, latency};
 
 enum Bound {
@@ -12,7 +12,9 @@ use Bound::{AtLeast, AtMost};
 
 /// Leaves out the targets whose figures were not measured.
 pub fn print(options: &Options, latency: &Figures, drain: &Figures, commit_rate: &Figures) {
-    println!("\n### Targets\n\nRatios are to tuned Debezium unless they say otherwise.\n");
+    println!(
+        "\n### Targets\n\nRatios are to the better of the two tuned Debeziums unless they say otherwise.\n"
+    );
     println!("| | measured | target | met |\n|---|--:|--:|---|");
     // A target that the floor through Kafka misses is out of reach on this machine.
     for (stack, p50, p99) in
@@ -23,7 +25,7 @@ pub fn print(options: &Options, latency: &Figures, drain: &Figures, commit_rate:
                 let of = |stack| latency.median(latency::row(stack, rate), column);
                 row(
                     &format!("{}, {name}", latency::row(stack, rate)),
-                    ratio(of(stack), of(PeerTuned)),
+                    ratio(of(stack), best_peer(of, f64::min)),
                     AtMost(bound),
                 );
             }
@@ -31,10 +33,17 @@ pub fn print(options: &Options, latency: &Figures, drain: &Figures, commit_rate:
         let cpu = |stack| latency.median(latency::row(stack, 1000), cpu::TOTAL);
         let above_floor = |stack| Some(cpu(stack)? - cpu(Floor)?);
         let name = format!("{}, CPU above the floor's", latency::row(stack, 1000));
-        row(&name, ratio(above_floor(stack), above_floor(PeerTuned)), AtMost(0.5));
+        row(&name, ratio(above_floor(stack), best_peer(above_floor, f64::min)), AtMost(0.5));
     }
     for (stack, speed) in [(Insert, 5.0), (Capture, 2.0)] {
         print_drain(drain, stack, speed);
+    }
+    let alone = |row: &str| drain.median(row, drain::CONSUMER_RATE);
+    let peer = best_peer(|peer| alone(&peer.to_string()), f64::max);
+    for name in [&Insert.to_string(), drain::ONE_KEY_MESSAGES] {
+        row(&format!("{name}, consumer alone"), ratio(alone(name), peer), AtLeast(1.0));
+        let to_bare = ratio(alone(name), alone(drain::BARE_UNLINKS));
+        row(&format!("{name}, consumer alone, to bare UNLINKs"), to_bare, AtLeast(0.9));
     }
     let rate = |row| commit_rate.median(row, commit_rate::RATE);
     let kept = ratio(rate(commit_rate::OUTBOX), rate(commit_rate::BARE));
@@ -42,19 +51,21 @@ pub fn print(options: &Options, latency: &Figures, drain: &Figures, commit_rate:
 }
 
 fn print_drain(figures: &Figures, stack: Stack, speed: f64) {
-    let to_peer = |column| ratio(figures.median(stack, column), figures.median(PeerTuned, column));
-    let alone = figures.median(stack, drain::CONSUMER_RATE);
-    let to_bare = ratio(alone, figures.median(drain::BARE_UNLINKS, drain::CONSUMER_RATE));
+    let to_peer = |column, better| {
+        ratio(figures.median(stack, column), best_peer(|peer| figures.median(peer, column), better))
+    };
     for (name, value, bound) in [
-        ("draining", to_peer(drain::RATE), AtLeast(speed)),
-        ("consumer alone", to_peer(drain::CONSUMER_RATE), AtLeast(1.0)),
-        ("consumer alone, to bare UNLINKs", to_bare, AtLeast(0.9)),
-        ("CPU for each key", to_peer(cpu::TOTAL), AtMost(0.25)),
-        ("peak memory", to_peer(drain::MEMORY), AtMost(0.1)),
+        ("draining", to_peer(drain::RATE, f64::max as fn(f64, f64) -> f64), AtLeast(speed)),
+        ("CPU for each key", to_peer(cpu::TOTAL, f64::min), AtMost(0.25)),
+        ("peak memory", to_peer(drain::MEMORY, f64::min), AtMost(0.1)),
         ("peak MB of the larger process", figures.median(stack, drain::LARGER_MEMORY), AtMost(50.0)),
     ] {
         row(&format!("{stack}, {name}"), value, bound);
     }
+}
+
+fn best_peer(figure: impl Fn(Stack) -> Option<f64>, better: fn(f64, f64) -> f64) -> Option<f64> {
+    [PeerTuned, PeerRoomy].into_iter().filter_map(figure).reduce(better)
 }
 
 fn ratio(ours: Option<f64>, other: Option<f64>) -> Option<f64> {

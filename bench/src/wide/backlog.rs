@@ -13,6 +13,7 @@ use crate::servers::{self, Database, clear};
 #[derive(Clone, Copy, PartialEq)]
 enum Twist {
     None,
+    SecondDelete,
     KeysAnIntent(u64),
     LongKeys,
     /// 64 partitions, and this many consumers.
@@ -31,6 +32,7 @@ impl Bench<'_> {
             // The broker's JVM warms up on this one.
             ("first run", keys, Twist::None),
             ("one short key an intent", keys, Twist::None),
+            ("the second delete on", keys, Twist::SecondDelete),
             ("ten times the backlog", keys * 10, Twist::None),
             ("100,000 keys an intent", keys, Twist::KeysAnIntent(100_000)),
             ("10 KB keys", keys / 100, Twist::LongKeys),
@@ -68,7 +70,8 @@ impl Bench<'_> {
         let redis = own_redis.as_ref().unwrap_or(&self.servers.redis);
 
         let (unstale, topic) = self.servers.unstale();
-        let mut unstale = (unstale.env("UNSTALE_SECOND_DELETE", "off"))
+        let second_delete = if twist == Twist::SecondDelete { "1s" } else { "off" };
+        let mut unstale = (unstale.env("UNSTALE_SECOND_DELETE", second_delete))
             .env("UNSTALE_DATABASE_URL", sql.url())
             .env("UNSTALE_KAFKA_BROKERS", kafka.brokers())
             .env("UNSTALE_REDIS_URL", cluster.as_ref().map_or(redis.url(), |cluster| cluster.url()));

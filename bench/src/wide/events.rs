@@ -1,11 +1,15 @@
-//! The consumer on topics that others have filled.
+//! The consumer on change topics that others have filled.
 
 use std::time::Instant;
 
-use unstale_harness::{Kafka, Record, Scratch, eventually_within, unique};
+use unstale_harness::{Kafka, Record, Scratch, unique};
 
 use super::Bench;
 use crate::keys::{Counter, populate};
+
+const TABLE: &str = "drop schema if exists shop cascade;
+                     create schema shop;
+                     create table shop.users (id bigint primary key, name text)";
 
 /// An update of user `ID` in each format.
 const EVENTS: [(&str, &str); 3] = [
@@ -23,7 +27,7 @@ const EVENTS: [(&str, &str); 3] = [
     ),
 ];
 
-async fn produce(kafka: &Kafka, topic: &str, count: u64, template: &str) {
+pub(super) async fn produce(kafka: &Kafka, topic: &str, count: u64, template: &str) {
     let record = |id: u64| Record::new(template.replace("ID", &id.to_string()));
     kafka.produce_all(topic, &(0..count).map(record).collect::<Vec<_>>()).await;
 }
@@ -41,6 +45,8 @@ impl Bench<'_> {
             let settings = format!(
                 "[[rule]]\ntable = 'shop.users'\nkeys = ['user:{{id}}']\n[[source]]\ntopic = '{topic}'\nformat = '{format}'\n"
             );
+            // The consumer holds its rules against the database.
+            self.servers.sql.execute(TABLE).await;
             self.servers.kafka.create_topic(&topic, 1).await;
             produce(&self.servers.kafka, &topic, count, template).await;
             populate(&self.servers.redis, "user", count).await;
@@ -50,32 +56,6 @@ impl Bench<'_> {
                 unstale.env("UNSTALE_CONFIG", folder.write("unstale.toml", settings)).spawn(["consume"]);
             counter.fall_to(0).await;
             self.add(&name, count, start.elapsed(), [&consumer]);
-        }
-    }
-
-    pub(super) async fn dead_letters(&mut self) {
-        for count in [self.options.backlog / 10, self.options.backlog] {
-            let name = format!("dead letters ({count})");
-            if !self.wants(&name) {
-                continue;
-            }
-            let (unstale, topic) = self.fresh().await;
-            let (kafka, letters) = (&self.servers.kafka, format!("{topic}.dlq"));
-            produce(kafka, &topic, count, r#"{"key":["user:ID"]}"#).await;
-
-            let start = Instant::now();
-            let consumer = unstale.spawn(["consume"]);
-            eventually_within(std::time::Duration::from_secs(600), "the letters", || async {
-                kafka.watermarks(&letters).await.iter().map(|(_, end)| end).sum::<i64>()
-                    >= count.cast_signed()
-            })
-            .await;
-            self.add(&format!("writing {name}"), count, start.elapsed(), [&consumer]);
-            drop(consumer);
-
-            let start = Instant::now();
-            unstale.run(["dlq", "summary"]).await.expect_success();
-            self.add(&format!("`dlq summary` of {name}"), count, start.elapsed(), []);
         }
     }
 }

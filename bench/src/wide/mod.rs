@@ -1,7 +1,8 @@
-//! Each feature alone, small and large, with the second delete off. A case runs once.
+//! Each feature alone, small and large, with the second delete off unless it says otherwise. A case runs once.
 
 mod backlog;
 mod events;
+mod letters;
 mod resting;
 
 use std::time::Duration;
@@ -28,6 +29,7 @@ pub async fn measure(options: &Options) -> Figures {
     bench.prefixes().await;
     bench.change_events().await;
     bench.dead_letters().await;
+    bench.replays().await;
     bench.start_up_and_idling().await;
     bench.figures
 }
