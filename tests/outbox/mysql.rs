@@ -31,9 +31,5 @@ pub async fn demote(server: &Server) {
     server.main().execute("set global read_only = on").await;
 }
 
-/// How often anyone has waited for a row's lock.
-pub async fn lock_waits(server: &Server) -> u64 {
-    let status = sqlx::query_as("show global status like 'Innodb_row_lock_waits'");
-    let (_, waits): (String, String) = status.fetch_one(&server.pool()).await.unwrap();
-    waits.parse().unwrap()
-}
+/// Makes a wait for a lock an error: at once on MariaDB, and after a second on MySQL, which knows no less.
+pub const IMPATIENCE: &str = "set innodb_lock_wait_timeout = 0";

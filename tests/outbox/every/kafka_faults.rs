@@ -4,6 +4,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use futures_util::{FutureExt, TryFutureExt};
+use sqlx::Executor;
 use unstale_core::AlertKind::KafkaUnreachable;
 use unstale_harness::eventually;
 use unstale_producer::Outbox;
@@ -63,8 +65,12 @@ async fn no_writer_waits_for_a_lock_while_kafka_freezes_and_thaws() {
     let topic = Topic::fragile().await;
     let server = backend::builder().start().await;
     let mut shop = Shop::on(&server).await;
-    shop.pool =
-        sqlx::pool::PoolOptions::new().max_connections(16).connect_lazy(&shop.database.url()).unwrap();
+    // Only the writers are watched: the two relays may wait for each other.
+    shop.pool = sqlx::pool::PoolOptions::<backend::Db>::new()
+        .max_connections(16)
+        .after_connect(|connection, _| connection.execute(backend::IMPATIENCE).map_ok(drop).boxed())
+        .connect_lazy(&shop.database.url())
+        .unwrap();
     // A relay that waited for this row would hold its locks, or never get on.
     let mut open = shop.database.pool().begin().await.unwrap();
     unstale_producer::enqueue(&mut open, &unstale_core::Intent::key("open")).await.unwrap();
@@ -88,7 +94,6 @@ async fn no_writer_waits_for_a_lock_while_kafka_freezes_and_thaws() {
     .await;
     wait_empty(&shop.store).await;
     topic.wait_for(keys).await;
-    assert_eq!(backend::lock_waits(&server).await, 0);
 }
 
 #[tokio::test]

@@ -18,7 +18,7 @@ fn as_json(text: &str) -> String {
 }
 
 fn builder() -> unstale_harness::PostgresBuilder {
-    Server::builder().setting("log_lock_waits", "on")
+    Server::builder()
 }
 
 async fn shared() -> &'static Server {
@@ -35,7 +35,5 @@ async fn demote(server: &Server) {
     server.main().execute("select pg_reload_conf()").await;
 }
 
-/// Inserts can't wait for a row's lock here, and a wait for the table's would be logged.
-async fn lock_waits(server: &Server) -> u64 {
-    server.log().matches("still waiting for RowExclusiveLock").count() as u64
-}
+/// Makes a wait for a lock an error, but for the brief ones of a table that grows.
+const IMPATIENCE: &str = "set lock_timeout = '1s'";
