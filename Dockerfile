@@ -1,4 +1,4 @@
-FROM rust:1-trixie AS build
+FROM rust:1.100-trixie AS build
 ARG PROFILE=release
 ARG ROOT=/out
 WORKDIR /source

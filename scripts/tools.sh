@@ -17,9 +17,7 @@ need_compilers() {
 is_redis_7() { [[ $("$1" --version) =~ v=([0-9]+) ]] && ((BASH_REMATCH[1] >= 7)); }
 # MariaDB installs a `mysqld` too.
 is_mysql_8() { [[ $("$1" --version) != *MariaDB* && $("$1" --version) =~ Ver\ ([0-9]+) ]] && ((BASH_REMATCH[1] >= 8)); }
-is_java() { [[ $("$2" --version 2>/dev/null) =~ ^[a-z]+\ ([0-9]+) ]] && ((BASH_REMATCH[1] >= $1)); }
-is_java_17() { is_java 17 "$1"; }
-is_java_25() { is_java 25 "$1"; }
+is_java_25() { [[ $("$1" --version 2>/dev/null) =~ ^[a-z]+\ ([0-9]+) ]] && ((BASH_REMATCH[1] >= 25)); }
 
 need_postgres() { provide_newest HARNESS_POSTGRES postgres true postgresql postgresql postgresql@18; }
 need_redis() { provide_newest HARNESS_REDIS redis-server is_redis_7 redis-server redis-server redis; }
@@ -50,7 +48,7 @@ fetch_jars() {
 
 checksum() { cksum | cut -d ' ' -f 1; }
 
-need_java() { provide HARNESS_JAVA java is_java_17 openjdk default-jre-headless openjdk; }
+need_java() { provide HARNESS_JAVA java is_java_25 'openjdk>=25' openjdk-25-jre-headless openjdk; }
 
 need_kafka() {
   need_java || return
@@ -62,16 +60,16 @@ need_kafka() {
   export HARNESS_KAFKA=$home
 }
 
-# Debezium, its consumer, and the Java on which they do best.
+# Debezium and its consumer.
 need_peer() {
   need_java
-  provide HARNESS_JAVAC javac is_java_25 'openjdk>=25' openjdk-25-jdk-headless openjdk
+  provide JAVAC javac is_java_25 'openjdk>=25' openjdk-25-jdk-headless openjdk
   local peer=$root/bench/peer
   export HARNESS_PEER
   HARNESS_PEER=$cache/peer-$(checksum <"$peer/pom.xml")
   fetch_jars Debezium "$peer/pom.xml" "$HARNESS_PEER"
   cmp -s "$peer/Invalidator.java" "$HARNESS_PEER/Invalidator.java" && return
-  quietly "$HARNESS_JAVAC" --release 17 -proc:none -cp "$HARNESS_PEER/libs/*" -d "$HARNESS_PEER/classes" \
+  quietly "$JAVAC" --release 25 -proc:none -cp "$HARNESS_PEER/libs/*" -d "$HARNESS_PEER/classes" \
     "$peer/Invalidator.java"
   cp "$peer/Invalidator.java" "$HARNESS_PEER/"
 }

@@ -15,12 +15,11 @@ pub struct Peer {
 }
 
 fn java(stack: Stack, small_heap: &str) -> Command {
+    let mut java = Tool::Java.command();
     if stack.has_defaults() {
-        let mut java = Tool::Java.command();
         java.args(["-Xms256m", "-Xmx2g"]);
         return java;
     }
-    let mut java = Command::new(Tool::Javac.sibling("java"));
     java.args(["-XX:+UseSerialGC", "-XX:+UseCompactObjectHeaders"]);
     if stack == Stack::PeerRoomy {
         java.args(["-Xms512m", "-Xmx512m"])

@@ -93,7 +93,8 @@ pub async fn clear(sql: &Sql) {
 
 pub fn describe_machine() -> String {
     let details = RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing());
-    let system = System::new_with_specifics(details.with_memory(MemoryRefreshKind::everything()));
+    let system = System::new_with_specifics(details.with_memory(MemoryRefreshKind::everything()))
+        .expect("a known system");
     let (cpus, memory) = (system.cpus(), system.total_memory() >> 30);
     let build =
         if cfg!(debug_assertions) { "a debug build, whose figures mean nothing" } else { "a release build" };

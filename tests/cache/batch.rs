@@ -1,4 +1,3 @@
-use std::convert::Infallible;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
@@ -26,7 +25,7 @@ impl Table {
         (!id.is_multiple_of(5)).then_some(10 * id)
     }
 
-    async fn load(&self, ids: Vec<u32>) -> Result<Vec<(u32, u32)>, Infallible> {
+    async fn load(&self, ids: Vec<u32>) -> Result<Vec<(u32, u32)>, !> {
         self.calls.lock().unwrap().push(ids.clone());
         Ok(ids.into_iter().rev().filter_map(|id| Some((id, Self::row(id)?))).collect())
     }

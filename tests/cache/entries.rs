@@ -1,7 +1,6 @@
 //! What is stored, and what becomes of a key that holds something else.
 
 use std::collections::HashSet;
-use std::convert::Infallible;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -40,7 +39,7 @@ async fn the_plain_call_needs_no_annotations_and_can_be_spawned() -> Result<(), 
 #[test]
 fn a_call_holds_no_copy_of_its_loaders_future() {
     const LOADER: usize = 20_000;
-    async fn load<T: Default>() -> Result<T, Infallible> {
+    async fn load<T: Default>() -> Result<T, !> {
         let held = [0u8; LOADER];
         tokio::task::yield_now().await;
         std::hint::black_box(held);
@@ -62,7 +61,7 @@ async fn anything_else_in_the_key_is_a_miss(site: Site) {
         login: String,
     }
     let cache = site.cache();
-    let older = || async { Ok::<_, Infallible>(OlderUser { id: 1, login: "ada".into() }) };
+    let older = || async { Ok::<_, !>(OlderUser { id: 1, login: "ada".into() }) };
     for tags in [&[][..], &["tag"]] {
         let (name, key) = (site.name("user"), site.key("user", tags));
         let writes: [&[&str]; 5] = [

@@ -1,4 +1,3 @@
-use std::convert::Infallible;
 use std::time::Duration;
 
 use unstale_cache::{CacheConfig, Tagged};
@@ -73,7 +72,7 @@ async fn a_million_entries_go_with_one_delete() {
     let site = Site::at(server.url());
     let (cache, key) = (site.cache(), |id: &u32| Tagged::new(id.to_string(), ["all"]));
     let load = |version| {
-        move |ids: Vec<u32>| async move { Ok::<_, Infallible>(ids.into_iter().map(move |id| (id, version))) }
+        move |ids: Vec<u32>| async move { Ok::<_, !>(ids.into_iter().map(move |id| (id, version))) }
     };
     assert_eq!(cache.warm(0..ENTRIES, key, TTL, 4, load(1)).await.unwrap().cached, ENTRIES as usize);
     assert_eq!(server.query::<u32>(&["DBSIZE"]).await, ENTRIES + 1);

@@ -6,7 +6,6 @@ mod contest;
 mod local;
 mod remote;
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -40,7 +39,7 @@ impl User {
         }
     }
 
-    async fn load_all(ids: Vec<usize>) -> Result<impl Iterator<Item = (usize, Self)>, Infallible> {
+    async fn load_all(ids: Vec<usize>) -> Result<impl Iterator<Item = (usize, Self)>, !> {
         Ok(ids.into_iter().map(|id| (id, Self::new(id))))
     }
 }

@@ -1,6 +1,5 @@
 //! Reads from Redis.
 
-use std::convert::Infallible;
 use std::hint::black_box;
 
 use redis::io::tcp::TcpSettings;
@@ -105,7 +104,7 @@ pub async fn standalone(contest: &Contest) {
         .await;
 
     let miss = async |call: usize| {
-        let load = || async { Ok::<_, Infallible>(User::new(call)) };
+        let load = || async { Ok::<_, !>(User::new(call)) };
         let Ok(_) = filled.cache.get_or_load(&format!("new:{call}"), TTL, load).await;
     };
     let aside = async |call: usize| {

@@ -102,10 +102,10 @@ impl Consumer {
             result = try_join_all(passes.map(|(group, delay)| pass::run(&shared, group, delay, &shutdown))) => {
                 result.map(drop)
             }
-            never = health::watch_redis(&shared) => match never {},
-            never = health::watch_kafka(&shared) => match never {},
-            never = pass::rivals::watch(&shared) => match never {},
-            never = shared.do_chores() => match never {},
+            never = health::watch_redis(&shared) => never,
+            never = health::watch_kafka(&shared) => never,
+            never = pass::rivals::watch(&shared) => never,
+            never = shared.do_chores() => never,
         }
     }
 }
@@ -134,7 +134,7 @@ impl Shared {
         (self.alerts.config().stalled_after / 4).min(Duration::from_secs(2))
     }
 
-    async fn do_chores(&self) -> std::convert::Infallible {
+    async fn do_chores(&self) -> ! {
         let mut has_chores = self.has_chores.subscribe();
         loop {
             let _ = has_chores.wait_for(|has| *has).await;

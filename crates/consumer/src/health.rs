@@ -1,6 +1,5 @@
 //! Whether Redis and Kafka work.
 
-use std::convert::Infallible;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -58,7 +57,7 @@ pub(crate) async fn wait_for_redis(shared: &Shared) -> Result<(), Error> {
 }
 
 /// Probes every shard. That also keeps a connection to each, so a restart is noticed with no traffic.
-pub(crate) async fn watch_redis(shared: &Shared) -> Infallible {
+pub(crate) async fn watch_redis(shared: &Shared) -> ! {
     let (mut failing, paused) =
         (0, metrics::gauge!("unstale_consumer_paused", "group" => shared.config.group.clone()));
     loop {
@@ -81,7 +80,7 @@ async fn probe(shared: &Shared) -> Health {
 }
 
 /// Also brings back the topic of intents, if that is lost.
-pub(crate) async fn watch_kafka(Shared { kafka, alerts, .. }: &Shared) -> Infallible {
+pub(crate) async fn watch_kafka(Shared { kafka, alerts, .. }: &Shared) -> ! {
     let inspector = kafka.inspector();
     loop {
         alerts.report(

@@ -1,7 +1,5 @@
 //! Raises the alert that a dead relay, or a dead `capture`, can't raise itself.
 
-use std::convert::Infallible;
-
 use tokio::time::{Instant, sleep};
 use unstale_core::AlertKind;
 use unstale_kafka::Role;
@@ -10,7 +8,7 @@ use crate::consumer::Shared;
 
 const ROLES: [Role; 2] = [Role::Relay, Role::Capture];
 
-pub(crate) async fn watch(shared: &Shared) -> Infallible {
+pub(crate) async fn watch(shared: &Shared) -> ! {
     let (alerts, patience) = (&shared.alerts, shared.alerts.config().stalled_after);
     let mut senders = ROLES.map(|role| (role, shared.kafka.pulse(role), None, Instant::now()));
     loop {

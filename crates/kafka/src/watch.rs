@@ -1,7 +1,6 @@
 //! A dead process raises no alert, so each side of Kafka watches the other. Signs of life are the metadata
 //! of offset commits, which need no topic of their own.
 
-use std::convert::Infallible;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
@@ -70,7 +69,7 @@ impl Kafka {
         publisher: &Publisher,
         groups: &[String],
         alerts: &Alerts,
-    ) -> Infallible {
+    ) -> ! {
         let pulse = self.pulse(role);
         let mut groups: Vec<_> = groups.iter().map(|group| GroupWatch::new(self, group)).collect();
         loop {

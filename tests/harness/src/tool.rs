@@ -24,8 +24,6 @@ pub enum Tool {
     Kafka,
     /// The folder whose `libs` holds Debezium and Kafka Connect. Its `classes` holds their consumer.
     Peer,
-    /// `javac` of Java 25 or later, for benchmarks; `java` is beside it.
-    Javac,
     /// `docker-compose`.
     Compose,
     /// `promtool`.

@@ -1,7 +1,6 @@
 //! `readers URL KEY COUNT GATE`: that many readers miss one key at once. A load lasts until the file GATE exists,
 //! and returns the id of its process.
 
-use std::convert::Infallible;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
@@ -23,7 +22,7 @@ async fn main() {
         loads.fetch_add(1, SeqCst);
         println!("loading");
         eventually("the gate to open", || async { Path::new(gate).exists() }).await;
-        Ok::<_, Infallible>(std::process::id())
+        Ok::<_, !>(std::process::id())
     };
     let reads = join_all((0..count).map(|_| cache.get_or_load(&key, Duration::from_secs(600), load)));
     let report = async {

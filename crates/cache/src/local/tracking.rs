@@ -1,7 +1,6 @@
 //! Hears from each primary which keys have changed, and proves by heartbeats that it still would.
 
 use std::collections::HashMap;
-use std::convert::Infallible;
 use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,7 +36,7 @@ pub(super) async fn run(tier: Arc<Tier>, config: LocalConfig, store: Store) {
 }
 
 /// Lets the tier serve for as long as one set of connections is known to be complete and alive.
-async fn follow(tier: &Arc<Tier>, config: &LocalConfig, store: &Store) -> Result<Infallible, Fault> {
+async fn follow(tier: &Arc<Tier>, config: &LocalConfig, store: &Store) -> Result<!, Fault> {
     let primaries = store.redis.connection_infos().await?;
     let mut histories = HashMap::new();
     check_histories(&store.redis, &mut histories)?;
@@ -83,7 +82,7 @@ async fn subscribe(
         .set_response_timeout(timeout)
         .set_push_sender(move |push| {
             hear(&tier, push);
-            Ok::<(), Infallible>(())
+            Ok::<(), !>(())
         });
     let resp3 = primary.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
     let client = Client::open(primary.clone().set_redis_settings(resp3))?;

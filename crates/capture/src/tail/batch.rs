@@ -1,7 +1,6 @@
 //! Carries intents from the reader of a log to Kafka. The publisher takes all that has gathered whenever it
 //! is free, so a lone row never waits and a backlog goes in large messages.
 
-use std::convert::Infallible;
 use std::pin::pin;
 use std::time::{Duration, SystemTime};
 
@@ -91,7 +90,7 @@ impl<T, P> Pipe<T, P> {
         sink: &Sink,
         unseen: impl Fn(Vec<T>) -> F,
         confirm: impl Fn(P),
-    ) -> Result<Infallible, Error> {
+    ) -> Result<!, Error> {
         let mut sent = FuturesOrdered::new();
         let mut next = pin!(self.take_visible(sink, &unseen));
         loop {

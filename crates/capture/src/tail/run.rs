@@ -1,6 +1,5 @@
 //! Keeps following the log whatever fails, and says what does.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use tokio::time::sleep;
@@ -30,7 +29,7 @@ impl Capture {
             kafka.wait_ready().await?;
             sink.publisher.warm_up();
             tokio::select! {
-                never = kafka.keep_watch(Role::Capture, &sink.publisher, &self.context.groups, &alerts) => match never {},
+                never = kafka.keep_watch(Role::Capture, &sink.publisher, &self.context.groups, &alerts) => never,
                 error = self.keep_following(&sink) => Err(error),
             }
         };
@@ -53,13 +52,11 @@ impl Capture {
                 sleep(RETRY_AFTER).await;
             }
         };
-        let never: Infallible =
-            tokio::select! { never = follow => never, never = self.keep_verifying(sink) => never };
-        match never {}
+        tokio::select! { never = follow => never, never = self.keep_verifying(sink) => never }
     }
 
     /// A migration can break a rule, or make a table that the log leaves out, with no event to show it.
-    async fn keep_verifying(&self, sink: &Sink) -> Infallible {
+    async fn keep_verifying(&self, sink: &Sink) -> ! {
         loop {
             sleep(sink.stalled_after()).await;
             match self.verify().await {

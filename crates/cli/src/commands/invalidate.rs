@@ -82,7 +82,7 @@ impl Invalidate {
     fn named_intent(&self) -> Intent {
         let key = |word: &OsString| Key::from(word.as_encoded_bytes());
         (self.key.iter().map(key).map(Intent::key))
-            .chain(self.field.chunks_exact(2).map(|pair| Intent::field(key(&pair[0]), key(&pair[1]))))
+            .chain(self.field.as_chunks().0.iter().map(|[hash, field]| Intent::field(key(hash), key(field))))
             .chain(self.prefix.iter().map(key).map(Intent::prefix))
             .chain(self.tag.iter().map(key).map(Intent::tag))
             .collect()

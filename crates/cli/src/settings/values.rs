@@ -1,6 +1,5 @@
 //! The types of settings. Their errors never quote the value.
 
-use std::convert::Infallible;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -35,10 +34,10 @@ impl Secret {
 }
 
 impl FromStr for Secret {
-    type Err = Infallible;
+    type Err = !;
 
     /// Secrets that come from files tend to end in a line break.
-    fn from_str(text: &str) -> Result<Self, Infallible> {
+    fn from_str(text: &str) -> Result<Self, !> {
         Ok(Self(text.trim().into()))
     }
 }

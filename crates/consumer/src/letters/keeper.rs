@@ -1,6 +1,5 @@
 //! The chore of one replica: it reports the open letters, and replays those that Redis caused.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
@@ -14,7 +13,7 @@ use crate::consumer::Shared;
 const PORTION_KEYS: usize = 20_000;
 const PORTION_BYTES: usize = 4 << 20;
 
-pub(crate) async fn keep(shared: &Shared) -> Infallible {
+pub(crate) async fn keep(shared: &Shared) -> ! {
     let Shared { kafka, alerts, config, .. } = shared;
     let mut letters = DeadLetters::new(kafka, Some(&config.group));
     let mut last_replay = None::<Instant>;

@@ -1,8 +1,6 @@
 //! Replicas of one group share its messages. If they delete from different deployments, each of those misses
 //! some deletes, and nothing fails.
 
-use std::convert::Infallible;
-
 use tokio::time::sleep;
 use unstale_core::AlertKind;
 use unstale_kafka::{Error, Inspector};
@@ -11,7 +9,7 @@ use super::claim::Checkpoint;
 use crate::consumer::Shared;
 
 /// Looks in the group's commits for a running replica that has another Redis.
-pub(crate) async fn watch(shared: &Shared) -> Infallible {
+pub(crate) async fn watch(shared: &Shared) -> ! {
     let (group, redis) = (&shared.config.group, shared.redis.name());
     let (inspector, mut earlier) = (shared.kafka.group_inspector(group), Vec::new());
     loop {

@@ -14,7 +14,6 @@ mod remove;
 mod send;
 mod sweep;
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use tokio::time::sleep;
@@ -144,7 +143,7 @@ impl Relay {
         let result = tokio::select! {
             result = work => result,
             Err(error) = follow_kafka(&kafka, &publisher, &readiness) => Err(error),
-            never = kafka.keep_watch(Role::Relay, &publisher, &groups, &alerts) => match never {},
+            never = kafka.keep_watch(Role::Relay, &publisher, &groups, &alerts) => never,
             () = overtime => {
                 tracing::warn!("the relay stops with rows unconfirmed, which stay in the outbox");
                 Ok(())
@@ -169,11 +168,7 @@ async fn wait_for_database(session: &mut Session, health: &Health) -> Result<(),
 }
 
 /// Waits for Kafka to be up. From then on, after each failure, it finds out when sending is worth another try.
-async fn follow_kafka(
-    kafka: &Kafka,
-    publisher: &Publisher,
-    readiness: &Readiness,
-) -> Result<Infallible, Error> {
+async fn follow_kafka(kafka: &Kafka, publisher: &Publisher, readiness: &Readiness) -> Result<!, Error> {
     kafka.wait_ready().await.map_err(|error| Error::Misconfigured(error.to_string()))?;
     loop {
         publisher.warm_up();

@@ -18,7 +18,7 @@ pub(super) fn signal(pid: u32, signal: i32) {
 }
 
 fn snapshot(which: ProcessesToUpdate, details: ProcessRefreshKind) -> System {
-    let mut system = System::new();
+    let mut system = System::new().expect("a system whose processes can be listed");
     system.refresh_processes_specifics(which, true, details.without_tasks());
     system
 }

@@ -1,6 +1,5 @@
 //! Reads the binlog, and keeps the lock and the stored position fresh.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt};
@@ -100,10 +99,7 @@ impl Control {
     }
 }
 
-async fn keep_lock(
-    control: &Mutex<Control>,
-    confirmed: &watch::Sender<Position>,
-) -> Result<Infallible, Error> {
+async fn keep_lock(control: &Mutex<Control>, confirmed: &watch::Sender<Position>) -> Result<!, Error> {
     loop {
         sleep(Duration::from_secs(1)).await;
         let end = control.lock().await.session.end().await?;
@@ -112,7 +108,7 @@ async fn keep_lock(
 }
 
 /// A position that can't be saved holds up no delete: it only means duplicates after a restart.
-async fn keep_saving(binlog: &Binlog, mut confirmed: watch::Receiver<Position>, sink: &Sink) -> Infallible {
+async fn keep_saving(binlog: &Binlog, mut confirmed: watch::Receiver<Position>, sink: &Sink) -> ! {
     let subject = format!("the position of {}", binlog.context.name);
     loop {
         let position = confirmed.borrow_and_update().clone();

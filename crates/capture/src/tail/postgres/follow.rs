@@ -1,7 +1,6 @@
 //! Reads the slot.
 
 use std::collections::HashMap;
-use std::convert::Infallible;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -62,7 +61,7 @@ pub(super) async fn follow(wal: &Wal, session: Session, sink: &Sink) -> Result<(
 }
 
 impl Follower<'_> {
-    async fn read(&self, mut client: ReplicationClient, sink: &Sink) -> Result<Infallible, Error> {
+    async fn read(&self, mut client: ReplicationClient, sink: &Sink) -> Result<!, Error> {
         let Wal { server, context } = self.wal;
         let unreadable = || Error::LogLost(context.says("it sent a change that can't be read"));
         let mut tables = HashMap::new();
@@ -145,7 +144,7 @@ impl Follower<'_> {
         Ok(transactions)
     }
 
-    async fn keep_watch(&self) -> Result<Infallible, Error> {
+    async fn keep_watch(&self) -> Result<!, Error> {
         loop {
             sleep(Duration::from_secs(2)).await;
             let mut session = self.session.lock().await;
