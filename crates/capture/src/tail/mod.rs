@@ -11,7 +11,6 @@ mod sink;
 mod thread;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -81,8 +80,8 @@ struct Context {
     kafka: Kafka,
     /// Of the topic and the rules. The copy that reads shows its own to the others.
     fingerprint: String,
-    /// Whether changes come too fast to be worth a wake-up each.
-    is_flooded: AtomicBool,
+    /// See [`thread::nap`].
+    nap: parking_lot::Mutex<Duration>,
 }
 
 #[async_trait]
@@ -135,7 +134,7 @@ impl Capture {
             rules,
             kafka,
             fingerprint,
-            is_flooded: false.into(),
+            nap: Duration::ZERO.into(),
         });
         let log: Arc<dyn Log> = match url.scheme() {
             #[cfg(feature = "postgres")]

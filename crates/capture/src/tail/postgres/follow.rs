@@ -15,13 +15,12 @@ use super::{Wal, catalog};
 use crate::Error;
 use crate::tail::Sink;
 use crate::tail::batch::{Pipe, wait_until_seen};
+use crate::tail::thread::nap;
 
 /// PostgreSQL counts from 2000.
 const EPOCH: Duration = Duration::from_secs(946_684_800);
 
 const TICK: Duration = Duration::from_millis(100);
-/// This many messages in a tick are 10,000 one-row transactions a second.
-const FLOOD: u32 = 3000;
 /// The messages that begin and end a transaction.
 const COMMIT_BYTES: usize = 47;
 
@@ -56,7 +55,7 @@ pub(super) async fn follow(wal: &Wal, session: Session, sink: &Sink) -> Result<(
         result = own.pipe.publish(sink, |transactions| own.unseen(transactions), confirm) => result,
         result = own.keep_watch() => result,
     };
-    wal.context.is_flooded.store(false, Ordering::Relaxed);
+    *wal.context.nap.lock() = Duration::ZERO;
     Err(error)
 }
 
@@ -66,6 +65,7 @@ impl Follower<'_> {
         let unreadable = || Error::LogLost(context.says("it sent a change that can't be read"));
         let mut tables = HashMap::new();
         let mut transaction: Option<(u32, SystemTime)> = None;
+        let mut last_commit = SystemTime::now();
         let (mut tick, mut last_heard, mut heard) = (interval(TICK), Instant::now(), 0);
         tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
@@ -73,7 +73,8 @@ impl Follower<'_> {
                 biased;
                 _ = tick.tick() => {
                     client.update_applied_lsn(Lsn(self.confirmed.load(Ordering::Relaxed)));
-                    context.is_flooded.store(heard > FLOOD, Ordering::Relaxed);
+                    let lag = last_commit.elapsed().unwrap_or_default();
+                    *context.nap.lock() = nap(f64::from(heard) / TICK.as_secs_f64(), lag);
                     if std::mem::take(&mut heard) > 0 {
                         last_heard = Instant::now();
                     } else if last_heard.elapsed() > context.patience() {
@@ -86,9 +87,9 @@ impl Follower<'_> {
             heard += 1;
             match event.ok_or_else(|| Error::Unreachable(context.says("it closed the connection")))? {
                 ReplicationEvent::Begin { xid, commit_time_micros, .. } => {
-                    let committed =
+                    last_commit =
                         UNIX_EPOCH + EPOCH + Duration::from_micros(commit_time_micros.max(0) as u64);
-                    transaction = Some((xid, committed));
+                    transaction = Some((xid, last_commit));
                 }
                 ReplicationEvent::Commit { end_lsn, .. } => {
                     transaction = None;
