@@ -12,9 +12,9 @@ use crate::{Process, Scratch, eventually};
 /// The path of a binary of this workspace, built with the same profile as the running one.
 pub fn workspace_binary(name: &str) -> PathBuf {
     let running = std::env::current_exe().expect("find the running executable");
-    // Tests are one folder deeper, in `deps`.
-    let found =
-        running.ancestors().skip(1).take(2).map(|folder| folder.join(name)).find(|path| path.is_file());
+    // Tests are deeper, somewhere under the profile's `build`.
+    let profile = running.ancestors().find(|folder| folder.join("build").is_dir());
+    let found = profile.map(|folder| folder.join(name)).filter(|path| path.is_file());
     found.unwrap_or_else(|| panic!("`{name}` is not built: run `cargo build --workspace`"))
 }
 
