@@ -139,8 +139,8 @@ impl Shared {
         loop {
             let _ = has_chores.wait_for(|has| *has).await;
             tokio::select! {
-                never = letters::keep(self) => return never,
-                never = senders::watch(self) => return never,
+                never = letters::keep(self) => never,
+                never = senders::watch(self) => never,
                 _ = has_chores.wait_for(|has| !*has) => {}
             }
             // The next owner raises them again if they still hold.

@@ -25,13 +25,13 @@ pub(super) async fn run<T: Send + 'static>(
     context: Arc<Context>,
     work: impl Future<Output = T> + Send + 'static,
 ) -> T {
-    let nap = move || {
+    let doze = move || {
         let length = *context.nap.lock();
         std::thread::sleep(length);
     };
     let (done, result) = oneshot::channel();
     std::thread::spawn(move || {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().on_thread_park(nap).build();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().on_thread_park(doze).build();
         let runtime = runtime.expect("the system has room for a runtime");
         let _ = done.send(runtime.block_on(work));
     });

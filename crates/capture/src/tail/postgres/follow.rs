@@ -64,7 +64,7 @@ impl Follower<'_> {
         let Wal { server, context } = self.wal;
         let unreadable = || Error::LogLost(context.says("it sent a change that can't be read"));
         let mut tables = HashMap::new();
-        let mut transaction: Option<(u32, SystemTime)> = None;
+        let mut transaction: Option<u32> = None;
         let mut last_commit = SystemTime::now();
         let (mut tick, mut last_heard, mut heard) = (interval(TICK), Instant::now(), 0);
         tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -89,7 +89,7 @@ impl Follower<'_> {
                 ReplicationEvent::Begin { xid, commit_time_micros, .. } => {
                     last_commit =
                         UNIX_EPOCH + EPOCH + Duration::from_micros(commit_time_micros.max(0) as u64);
-                    transaction = Some((xid, last_commit));
+                    transaction = Some(xid);
                 }
                 ReplicationEvent::Commit { end_lsn, .. } => {
                     transaction = None;
@@ -107,7 +107,7 @@ impl Follower<'_> {
                 {
                     Message::Relation(relation) => {
                         // The catalogue is asked whose partition it is, which this very transaction may have changed.
-                        let open = transaction.iter().map(|(xid, _)| *xid).collect();
+                        let open = transaction.into_iter().collect();
                         wait_until_seen(sink, open, &|transactions| self.unseen(transactions)).await?;
                         let id = relation.id;
                         tables.insert(
@@ -117,9 +117,9 @@ impl Follower<'_> {
                     }
                     Message::Other => {}
                     message => {
-                        let (xid, committed) = transaction.ok_or_else(unreadable)?;
+                        let xid = transaction.ok_or_else(unreadable)?;
                         let added = self.pipe.add(|batch| {
-                            batch.waits_for(&xid, committed);
+                            batch.waits_for(&xid, last_commit);
                             (batch.rows, batch.log_bytes) = (batch.rows + 1, batch.log_bytes + data.len());
                             apply(&message, &tables, &mut batch.outcome)
                         });
